@@ -1,0 +1,38 @@
+"""Capsule networks in JAX and Flax: WideCaps, STAR-Caps, and routing as a part you swap."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from widecaps_jax.api import train_and_evaluate
+    from widecaps_jax.config import default_config, load_config
+    from widecaps_jax.errors import DivergedError, Interrupted, UserError
+    from widecaps_jax.training.model import load
+
+__version__ = "0.1.0"
+__all__ = [
+    "DivergedError",
+    "Interrupted",
+    "UserError",
+    "default_config",
+    "load",
+    "load_config",
+    "train_and_evaluate",
+]
+
+# Imported on first use, so that `--help` and the data readers do not wait for JAX.
+_HOMES = {
+    "api": ("train_and_evaluate",),
+    "config": ("default_config", "load_config"),
+    "errors": ("DivergedError", "Interrupted", "UserError"),
+    "training.model": ("load",),
+}
+
+
+def __getattr__(name: str) -> Any:
+    for module, names in _HOMES.items():
+        if name in names:
+            return getattr(importlib.import_module(f"{__name__}.{module}"), name)
+    if name in ("data", "models", "ops", "routing"):
+        return importlib.import_module(f"{__name__}.{name}")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

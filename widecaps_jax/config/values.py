@@ -1,0 +1,113 @@
+"""Builds, changes, flattens and checks configs."""
+
+import ast
+from collections.abc import Mapping
+from typing import Any
+
+from ml_collections import ConfigDict, config_dict
+
+from widecaps_jax import errors
+from widecaps_jax.config.schema import OPTIONS, ROUTING_OPTIONS, Option
+
+_BOOLEANS = {"true": True, "false": False}
+
+
+def default_config() -> ConfigDict:
+    """The WideCaps paper's model and recipe, with no data set. Locked against misspelt keys."""
+    config = ConfigDict()
+    for key, option in OPTIONS.items():
+        _set(
+            config,
+            key,
+            config_dict.placeholder(option.kind) if option.default is None else option.default,
+        )
+    _set(config, ROUTING_OPTIONS, ConfigDict())
+    config.lock()
+    config.model.routing_options.unlock()
+    return config
+
+
+def _set(config: ConfigDict, key: str, value: Any) -> None:
+    *sections, name = key.split(".")
+    for section in sections:
+        if section not in config:
+            config[section] = ConfigDict()
+        config = config[section]
+    config[name] = value
+
+
+def flatten(config: ConfigDict | Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """`{"train.epochs": 300, ...}`, with lists as tuples."""
+    flat = {}
+    for name, value in config.items():
+        if isinstance(value, ConfigDict | Mapping):
+            flat.update(flatten(value, f"{prefix}{name}."))
+        else:
+            flat[prefix + name] = tuple(value) if isinstance(value, list) else value
+    return flat
+
+
+def _option(key: str) -> Option | None:
+    """None for an option of the router."""
+    if key.rpartition(".")[0] == ROUTING_OPTIONS:
+        return None
+    if key not in OPTIONS:
+        same_name = [known for known in OPTIONS if known.split(".")[-1] == key.split(".")[-1]]
+        if len(same_name) == 1:
+            raise errors.UserError(f"Unknown config key {key!r}. Did you mean {same_name[0]!r}?")
+        raise errors.unknown_name("config key", key, OPTIONS)
+    return OPTIONS[key]
+
+
+def parse_value(key: str, text: str) -> Any:
+    """Reads a value as typed on the command line."""
+    option = _option(key)
+    if text == "None" and (option is None or option.takes_none):
+        return None
+    if option and option.kind is str:
+        return text
+    if text.lower() in _BOOLEANS:
+        return _BOOLEANS[text.lower()]
+    try:
+        value = ast.literal_eval(text)
+    except (ValueError, SyntaxError):
+        return text
+    if option and option.kind is bool and value in (0, 1):
+        return bool(value)
+    return tuple(value) if isinstance(value, list) else value
+
+
+def updated(config: ConfigDict | Mapping[str, Any], changes: Mapping[str, Any]) -> ConfigDict:
+    """A checked copy of `config`, with changes by dotted key. Missing keys get their defaults."""
+    result = default_config()
+    for key, value in {**flatten(config), **changes}.items():
+        if option := _option(key):
+            if option.is_tuple and value is not None and not isinstance(value, tuple):
+                value = (value,)
+            option.check(key, value)
+        _set(result, key, value)
+    return result
+
+
+def check_consistent(config: ConfigDict) -> None:
+    """Refuses values that are fine alone but do not go together."""
+    model = config.model
+    for lead, follower, may_be_empty in (
+        ("stem_widths", "stem_strides", False),
+        ("depths", "widths", False),
+        ("depths", "strides", False),
+        ("hidden_types", "hidden_kernels", True),
+        ("hidden_types", "hidden_strides", True),
+    ):
+        values = model[follower]
+        if values is not None and len(values) != len(model[lead]) and (values or not may_be_empty):
+            raise errors.UserError(
+                f"model.{follower}={values} must have one value for each of "
+                f"model.{lead}={model[lead]}."
+            )
+    if len(model.inner_ratios) != 2:
+        raise errors.UserError(f"model.inner_ratios needs two values, not {model.inner_ratios}.")
+    if config.train.freeze_backbone and not config.train.init_from:
+        raise errors.UserError("train.freeze_backbone needs a trained one: set train.init_from.")
+    if not config.data.path and not config.data.name:
+        raise errors.UserError("This config names no data. Add --config.data.path=PATH.")

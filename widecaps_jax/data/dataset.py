@@ -1,0 +1,100 @@
+"""A labelled data set, and seeded ways to divide it."""
+
+import dataclasses
+import hashlib
+import math
+from typing import Any
+
+import numpy as np
+
+_COPY_LIMIT = 256 * 2**20  # Subsets of more bytes than this stay on disk.
+
+
+class Rows:
+    """Chosen images of a memory-mapped array, read only when they are indexed."""
+
+    def __init__(self, images: Any, rows: np.ndarray) -> None:
+        self._images, self._rows = images, rows
+        self.shape, self.dtype, self.ndim = (len(rows), *images.shape[1:]), images.dtype, 4
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def __getitem__(self, index: Any) -> np.ndarray:
+        return self._images[self._rows[index]]
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
+        return np.asarray(self[:], dtype)
+
+
+@dataclasses.dataclass(frozen=True)
+class Split:
+    """`images` are uint8 `[N, H, W, C]`, perhaps on disk; `labels` index the class names."""
+
+    images: Any
+    labels: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def take(self, rows: np.ndarray) -> "Split":
+        small = len(rows) * math.prod(self.images.shape[1:]) <= _COPY_LIMIT
+        return Split(self.images[rows] if small else Rows(self.images, rows), self.labels[rows])
+
+    def sample(self, values: int) -> np.ndarray:
+        """Evenly spaced images that hold about this many pixel values in all."""
+        return np.asarray(self.images[:: math.ceil(math.prod(self.images.shape) / values)])
+
+    def limited(self, count: int | None, seed: int) -> "Split":
+        """A seeded subset, in the original order."""
+        if count is None or count >= len(self):
+            return self
+        return self.take(np.sort(np.random.default_rng(seed).permutation(len(self))[:count]))
+
+    def divided(self, fraction: float, seed: int) -> tuple["Split", "Split"]:
+        """The rest, and this share of every class. A class always keeps one image in the rest."""
+        order = np.random.default_rng(seed).permutation(len(self))
+        order = order[np.argsort(self.labels[order], kind="stable")]
+        held = np.zeros(len(self), bool)
+        for rows in np.split(order, np.cumsum(np.bincount(self.labels))):
+            held[rows[: min(max(round(fraction * len(rows)), 1), len(rows) - 1)]] = True
+        return self.take(np.flatnonzero(~held)), self.take(np.flatnonzero(held))
+
+
+@dataclasses.dataclass(frozen=True)
+class Dataset:
+    """`notes` say what was ignored, skipped or decided while reading."""
+
+    class_names: list[str]
+    train: Split
+    validation: Split | None
+    test: Split
+    format: str = "arrays"
+    notes: tuple[str, ...] = ()
+
+    @property
+    def image_shape(self) -> tuple[int, ...]:
+        return tuple(self.train.images.shape[1:])
+
+    @property
+    def splits(self) -> dict[str, Split]:
+        named = {"train": self.train, "validation": self.validation, "test": self.test}
+        return {name: split for name, split in named.items() if split is not None}
+
+    def normalization(self) -> tuple[list[float], list[float]]:
+        """Each channel's mean and deviation in 0..1, over training images spread through the split."""
+        pixels = self.train.sample(2**24).reshape(-1, self.image_shape[-1])
+        shares = np.stack([np.bincount(channel, minlength=256) for channel in pixels.T]) / len(
+            pixels
+        )
+        levels = np.arange(256) / 255
+        mean = shares @ levels
+        std = np.sqrt(np.maximum(shares @ levels**2 - mean**2, 1 / 255**2))
+        return mean.round(6).tolist(), std.round(6).tolist()
+
+    def fingerprint(self) -> str:
+        """Recognises the same data at another path, by all labels and a sample of the pixels."""
+        digest = hashlib.sha256()
+        for split in self.splits.values():
+            digest.update(split.labels.astype("<i8").tobytes() + split.sample(2**24).tobytes())
+        return digest.hexdigest()[:32]

@@ -1,0 +1,51 @@
+"""The errors that the command line reports without a traceback."""
+
+import contextlib
+import difflib
+import re
+from collections.abc import Iterable, Iterator
+
+__all__ = ["DivergedError", "Interrupted", "UserError"]
+
+
+class UserError(ValueError):
+    """Bad input. The message names the cause and the remedy. Exit status 2."""
+
+
+class DivergedError(FloatingPointError):
+    """Training met a loss or gradient that is not finite. Exit status 3."""
+
+
+class Interrupted(KeyboardInterrupt):
+    """A signal stopped training, after a checkpoint was saved. Exit status 128 + the signal."""
+
+    def __init__(self, message: str, signal: int) -> None:
+        super().__init__(message)
+        self.signal = signal
+
+
+def unknown_name(kind: str, name: str, known: Iterable[str]) -> UserError:
+    """An error for a name that is not in `known`, with the nearest match."""
+    known = sorted(known)
+    message = f"Unknown {kind} {name!r}."
+    if nearest := difflib.get_close_matches(name, known, n=1, cutoff=0.5):
+        message += f" Did you mean {nearest[0]!r}?"
+    if len(known) <= 20:
+        message += f" Choose from: {', '.join(known) or '(there are none)'}."
+    return UserError(message)
+
+
+@contextlib.contextmanager
+def memory_explained() -> Iterator[None]:
+    """Turns running out of memory, on a device or the host, into advice."""
+    try:
+        yield
+    except (MemoryError, RuntimeError, ValueError) as error:
+        if not isinstance(error, MemoryError) and not re.search(
+            "RESOURCE_EXHAUSTED|[Oo]ut of memory", str(error)
+        ):
+            raise
+        raise UserError(
+            f"Out of memory ({str(error).partition(chr(10))[0][:200]}). Set train.remat=True, or in a "
+            "new --workdir raise train.accumulation_steps or lower train.batch_size."
+        ) from error

@@ -1,0 +1,52 @@
+"""Where the cache is, and how files are replaced without ever being half written."""
+
+import contextlib
+import os
+import uuid
+from collections.abc import Iterator
+from pathlib import Path
+
+import platformdirs
+
+from widecaps_jax import errors
+
+PathLike = str | os.PathLike[str]
+
+
+def cache_folder(name: str) -> Path:
+    """A subfolder of `$WIDECAPS_CACHE`, or else of the platform's cache folder."""
+    root = os.environ.get("WIDECAPS_CACHE") or platformdirs.user_cache_dir("widecaps_jax")
+    return Path(root).expanduser().absolute() / name
+
+
+def sync(*paths: Path) -> None:
+    """Waits until the files are on the disk."""
+    for path in paths:
+        with path.open("rb+") as file:
+            os.fsync(file.fileno())
+
+
+@contextlib.contextmanager
+def atomic_path(path: Path) -> Iterator[Path]:
+    """Yields a scratch path, which takes the place of `path` if the block succeeds."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    scratch = path.with_name(f".{uuid.uuid4().hex[:8]}.{path.name}")
+    try:
+        yield scratch
+        sync(scratch)
+        scratch.replace(path)
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    """Replaces `path` atomically."""
+    with atomic_path(path) as scratch:
+        scratch.write_text(text, encoding="utf-8", newline="")
+
+
+def cache_error(folder: Path, error: OSError) -> errors.UserError:
+    return errors.UserError(
+        f"Cannot write to the cache in {folder}: {error.strerror or error}. "
+        "Make room there, or name another folder in $WIDECAPS_CACHE."
+    )

@@ -1,0 +1,104 @@
+// The memory-bound half of batch norm: per-image channel sums, and
+// relu(x * x_scale + z * z_scale + shift) with its gradient. Maps are [images, pixels, channels];
+// sums, scales and shifts are [images, channels]. An empty z stands for none.
+#pragma once
+
+#include "runtime.h"
+
+// Pixels are walked in short blocks, so that sums stay in registers while memory streams.
+constexpr int kPixelBlock = 8;
+
+template <class Body>
+inline void ForPixelBlocks(int64_t image, int pixels, int channels, Body body) {
+  for (int p = 0; p < pixels; p += kPixelBlock) {
+    const int64_t begin = (image * pixels + p) * channels;
+    const int64_t end = begin + int64_t(std::min(kPixelBlock, pixels - p)) * channels;
+    ForChannels(channels, [&](auto zero, int c) { body(zero, image * channels + c, begin + c, end); });
+  }
+}
+
+template <class T>
+inline void Add(float* p, T value) {
+  Store(p, Load<T>(p) + value);
+}
+
+inline void SumImage(const float* x, int64_t image, int pixels, int channels, float* sums,
+                     float* squares) {
+  for (float* out : {sums, squares}) std::fill_n(out + image * channels, channels, 0.0f);
+  ForPixelBlocks(image, pixels, channels, [=](auto zero, int64_t c, int64_t i, int64_t end) {
+    auto sum = zero, square = zero;
+    for (; i < end; i += channels) {
+      const auto value = Load<decltype(zero)>(x + i);
+      sum += value;
+      square += value * value;
+    }
+    Add(sums + c, sum);
+    Add(squares + c, square);
+  });
+}
+
+inline ffi::Error ChannelSums(ffi::ThreadPool pool, Input x, Output sums, Output squares) {
+  const auto shape = x.dimensions();
+  ParallelFor(pool, shape[0], [&](int64_t image) {
+    SumImage(x.typed_data(), image, shape[1], shape[2], sums->typed_data(), squares->typed_data());
+  });
+  return ffi::Error::Success();
+}
+
+inline const float* DataOrNull(const Input& x) {
+  return x.element_count() ? x.typed_data() : nullptr;
+}
+
+inline ffi::Error Affine(ffi::ThreadPool pool, Input x_in, Input x_scale, Input z_in, Input z_scale,
+                         Input shift, bool relu, Output y_out) {
+  const int pixels = x_in.dimensions()[1], channels = x_in.dimensions()[2];
+  const float *x = x_in.typed_data(), *z = DataOrNull(z_in);
+  const float *a = x_scale.typed_data(), *b = z_scale.typed_data(), *s = shift.typed_data();
+  float* y = y_out->typed_data();
+  ParallelFor(pool, x_in.dimensions()[0], [=](int64_t image) {
+    ForPixelBlocks(image, pixels, channels, [=](auto zero, int64_t c, int64_t i, int64_t end) {
+      using T = decltype(zero);
+      const T xs = Load<T>(a + c), zs = z ? Load<T>(b + c) : zero, offset = Load<T>(s + c);
+      for (; i < end; i += channels) {
+        T value = Load<T>(x + i) * xs + offset;
+        if (z) value += Load<T>(z + i) * zs;
+        Store(y + i, relu ? Relu(value) : value);
+      }
+    });
+  });
+  return ffi::Error::Success();
+}
+
+// dx may be the same memory as dy.
+inline ffi::Error AffineGradient(ffi::ThreadPool pool, Input x_in, Input x_scale, Input z_in,
+                                 Input z_scale, Input y_in, Input dy_in, bool relu, Output dx_out,
+                                 Output dx_scale, Output dz_out, Output dz_scale, Output dshift) {
+  const int pixels = x_in.dimensions()[1], channels = x_in.dimensions()[2];
+  const float *x = x_in.typed_data(), *z = DataOrNull(z_in), *y = y_in.typed_data();
+  const float *a = x_scale.typed_data(), *b = z_scale.typed_data(), *dy = dy_in.typed_data();
+  float *dx = dx_out->typed_data(), *dz = dz_out->typed_data();
+  float *da = dx_scale->typed_data(), *db = dz_scale->typed_data(), *ds = dshift->typed_data();
+  ParallelFor(pool, x_in.dimensions()[0], [=](int64_t image) {
+    for (float* sum : {da, ds, z ? db : ds}) std::fill_n(sum + image * channels, channels, 0.0f);
+    ForPixelBlocks(image, pixels, channels, [=](auto zero, int64_t c, int64_t i, int64_t end) {
+      using T = decltype(zero);
+      const T xs = Load<T>(a + c), zs = z ? Load<T>(b + c) : zero;
+      T sum = zero, with_x = zero, with_z = zero;
+      for (; i < end; i += channels) {
+        T g = Load<T>(dy + i);
+        if (relu) g = ReluGradient(g, Load<T>(y + i));
+        sum += g;
+        with_x += g * Load<T>(x + i);
+        Store(dx + i, g * xs);
+        if (z) {
+          with_z += g * Load<T>(z + i);
+          Store(dz + i, g * zs);
+        }
+      }
+      Add(ds + c, sum);
+      Add(da + c, with_x);
+      if (z) Add(db + c, with_z);
+    });
+  });
+  return ffi::Error::Success();
+}

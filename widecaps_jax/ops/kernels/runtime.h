@@ -1,0 +1,93 @@
+// SIMD vectors, scratch memory and a parallel loop on XLA's thread pool.
+#pragma once
+
+#include <algorithm>
+#include <atomic>
+#include <cstdint>
+#include <cstring>
+#include <memory>
+#include <thread>
+#include <vector>
+
+#include "xla/ffi/api/ffi.h"
+
+namespace ffi = xla::ffi;
+using Input = ffi::Buffer<ffi::F32>;
+using Output = ffi::ResultBuffer<ffi::F32>;
+
+// kLanes floats fill a register; kRows x 2 accumulators fit the register file.
+#if defined(__AVX512F__)
+constexpr int kLanes = 16, kRows = 8;
+#elif defined(__AVX__)
+constexpr int kLanes = 8, kRows = 6;
+#elif defined(__aarch64__)
+constexpr int kLanes = 4, kRows = 12;
+#else
+constexpr int kLanes = 4, kRows = 4;
+#endif
+
+typedef float Vec __attribute__((vector_size(4 * kLanes), aligned(4), may_alias));
+
+inline int64_t CeilDiv(int64_t a, int64_t b) { return (a + b - 1) / b; }
+
+// T is Vec, or float for the channels that are left over.
+template <class T>
+inline T Load(const float* p) {
+  T value;
+  std::memcpy(&value, p, sizeof value);
+  return value;
+}
+
+template <class T>
+inline void Store(float* p, T value) {
+  std::memcpy(p, &value, sizeof value);
+}
+
+// Lets NaN through, so that a diverged run is noticed.
+template <class T>
+inline T Relu(T x) {
+  return x < T{} ? T{} : x;
+}
+
+template <class T>
+inline T ReluGradient(T gradient, T output) {
+  return output > T{} ? gradient : T{};
+}
+
+// Calls body(zero, c) across `channels`; the type of `zero` says how many it covers.
+template <class Body>
+inline void ForChannels(int channels, Body body) {
+  int c = 0;
+  for (; c + kLanes <= channels; c += kLanes) body(Vec{}, c);
+  for (; c < channels; ++c) body(0.0f, c);
+}
+
+// Memory that a thread keeps between calls, aligned to a cache line.
+class Scratch {
+ public:
+  float* Get(size_t floats) {
+    if (memory_.size() < floats + 16) memory_.resize(floats + 16);
+    return reinterpret_cast<float*>((reinterpret_cast<uintptr_t>(memory_.data()) + 63) & ~63ull);
+  }
+
+ private:
+  std::vector<float> memory_;
+};
+
+// Runs task(0) ... task(count - 1). The caller takes tasks too, and waits only for those that
+// another thread has begun, so a busy pool cannot deadlock it.
+template <class Task>
+void ParallelFor(ffi::ThreadPool& pool, int64_t count, const Task& task) {
+  struct Progress {
+    std::atomic<int64_t> next{0}, done{0};
+  };
+  auto progress = std::make_shared<Progress>();
+  auto work = [progress, count, &task] {
+    for (int64_t i; (i = progress->next++) < count; ++progress->done) task(i);
+  };
+  for (int64_t i = 1; i < std::min<int64_t>(pool.num_threads(), count); ++i) {
+    pool.Schedule(decltype(work)(work));
+  }
+  work();
+  while (progress->done < count) std::this_thread::yield();
+}

@@ -1,0 +1,83 @@
+"""Builds and calls the C++ kernels in `kernels/`.
+
+They are compiled for this processor on first use, and kept in the cache folder.
+"""
+
+import ctypes
+import functools
+import hashlib
+import os
+import platform
+import re
+import shlex
+import subprocess
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import jaxlib
+
+from widecaps_jax import files
+from widecaps_jax.log import log
+
+_SOURCES = Path(__file__).parent / "kernels"
+_FLAGS = ("-O2", "-std=c++17", "-ffp-contract=fast", "-fno-math-errno", "-shared", "-fPIC", "-w")
+
+
+def _processor() -> str:
+    """Tells processors apart, since a cluster's nodes may share one cache folder."""
+    cpuinfo = Path("/proc/cpuinfo")
+    lines = cpuinfo.read_text().splitlines() if cpuinfo.exists() else [platform.node()]
+    features = (line for line in lines if line.startswith(("flags", "Features")))
+    return platform.machine() + next(features, lines[0])
+
+
+def _build() -> Path:
+    target = "-mcpu=native" if platform.machine() in ("arm64", "aarch64") else "-march=native"
+    command = [*shlex.split(os.environ.get("CXX", "c++")), target, *_FLAGS]
+    sources = [path.read_text() for path in sorted(_SOURCES.iterdir())]
+    identity = repr((command, sources, jaxlib.__version__, _processor()))
+    digest = hashlib.sha256(identity.encode()).hexdigest()[:16]
+    library = files.cache_folder("kernels") / f"{digest}.so"
+    if not library.exists():
+        log.info("Compiling the CPU kernels (once).")
+        with files.atomic_path(library) as scratch:
+            arguments = [f"-I{jax.ffi.include_dir()}", _SOURCES / "handlers.cc", "-o", scratch]
+            subprocess.run([*command, *map(str, arguments)], check=True, capture_output=True)
+    return library
+
+
+@functools.cache
+def available() -> bool:
+    """Whether the kernels could be built and loaded. Warns once if not."""
+    try:
+        library = ctypes.CDLL(str(_build()))
+    except (OSError, subprocess.CalledProcessError) as error:
+        detail = getattr(error, "stderr", b"").decode(errors="replace").strip()[-300:]
+        log.warning(
+            "The CPU kernels could not be built (%s), so slower ones are used. "
+            "Install a C++ compiler, or name one in $CXX.",
+            detail or error,
+        )
+        return False
+    for name in re.findall(r"widecaps_\w+", (_SOURCES / "handlers.cc").read_text()):
+        jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(getattr(library, name)), platform="cpu")
+    return True
+
+
+def call(
+    kernel: str,
+    inputs: Sequence[jax.Array | None],
+    output_shapes: Sequence[Sequence[int] | None],
+    *,
+    aliases: dict[int, int] | None = None,
+    **attributes: Any,
+) -> list[Any]:
+    """Runs a kernel on float32 arrays. None stands for an input or output that is left out."""
+    shapes = [jax.ShapeDtypeStruct((0,) if s is None else s, jnp.float32) for s in output_shapes]
+    outputs = jax.ffi.ffi_call(
+        f"widecaps_{kernel}", shapes, vmap_method="sequential", input_output_aliases=aliases
+    )(*(jnp.zeros(0, jnp.float32) if x is None else x for x in inputs), **attributes)
+    return [None if s is None else y for s, y in zip(output_shapes, outputs, strict=True)]

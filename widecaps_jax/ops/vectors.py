@@ -1,0 +1,30 @@
+"""Lengths and directions of capsules, along the last axis. Finite, with gradients, at zero."""
+
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, Float
+
+# Added to squared lengths. Small enough to vanish beside any length above 1e-6, and large enough
+# that its power -3/2, in the gradient, fits in float32.
+EPSILON = np.float32(1e-18)
+
+
+def _squared_length(x: Array) -> Array:
+    return jnp.sum(jnp.square(x), axis=-1, keepdims=True) + EPSILON
+
+
+def length(x: Float[Array, "... dim"]) -> Float[Array, "..."]:
+    """‖x‖."""
+    return jnp.sqrt(_squared_length(x))[..., 0]
+
+
+def normalize(x: Float[Array, "... dim"]) -> Float[Array, "... dim"]:
+    """x / ‖x‖, and zero at zero."""
+    return x * lax.rsqrt(_squared_length(x))
+
+
+def squash(x: Float[Array, "... dim"]) -> Float[Array, "... dim"]:
+    """x · ‖x‖ / (1 + ‖x‖²): the direction of x, with a length below 1 (Sabour et al. 2017)."""
+    squared = _squared_length(x)
+    return x * (jnp.sqrt(squared) / (1 + squared))

@@ -1,0 +1,39 @@
+"""Self-attention routing (Efficient-CapsNet; Mazzia, Salvetti and Chiaberge 2021)."""
+
+import math
+from typing import ClassVar
+
+import chex
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from widecaps_jax import ops
+from widecaps_jax.routing import base
+
+
+@jax.jit
+def attention_routing(votes: base.Votes, bias: Float[Array, "children parents"]) -> base.Routed:
+    """c = softmax(v[i,j] · Σ_k v[k,j] / √D) over parents, and s = Σ_i (c + bias)·v.
+
+    The pose is (1 − exp(−‖s‖)) · s / ‖s‖, and the activation is its length.
+    """
+    votes = base.checked(votes)
+    chex.assert_shape(bias, votes.shape[-3:-1])
+    coupling = nn.softmax(base.agreement(votes, votes.sum(-3) / math.sqrt(votes.shape[-1])))
+    total = base.weighted_sum(coupling + bias, votes)
+    activation = -jnp.expm1(-ops.length(total))
+    pose = activation[..., None] * ops.normalize(total)
+    return base.Routed.from_activation(pose, activation, coupling)
+
+
+class AttentionRouter(base.Router):
+    """Learns the bias."""
+
+    loss: ClassVar[str] = "margin"
+
+    @nn.compact
+    def __call__(self, votes: base.Votes, children: base.Children, train: bool) -> base.Routed:
+        bias = self.param("bias", nn.initializers.zeros, votes.shape[-3:-1])
+        return attention_routing(votes, bias)

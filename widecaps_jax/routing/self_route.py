@@ -1,0 +1,44 @@
+"""Self-routing (Hahn, Pyeon and Kim 2019)."""
+
+from typing import ClassVar
+
+import chex
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+
+from widecaps_jax.ops.votes import grouped_product
+from widecaps_jax.routing import base
+
+
+@jax.jit
+def self_routing(
+    votes: base.Votes, child_activation: base.PerChild, route_logits: base.PerPair
+) -> base.Routed:
+    """Each child chooses its parents alone: c = softmax(route_logits) over parents.
+
+    pose = Σ_i c·a·v / Σ_i c·a, and activation = Σ_i c·a / Σ_i a.
+    """
+    votes = base.checked(votes)
+    chex.assert_shape(child_activation, votes.shape[:-2])
+    chex.assert_shape(route_logits, votes.shape[:-1])
+    coupling = nn.softmax(route_logits.astype(jnp.float32))
+    weights = coupling * child_activation[..., None]
+    mass = weights.sum(-2)
+    pose = base.weighted_sum(weights, votes) / (mass[..., None] + base.TINY)
+    activation = mass / (mass.sum(-1, keepdims=True) + base.TINY)
+    return base.Routed.from_activation(pose, activation, coupling)
+
+
+class SelfRouter(base.Router):
+    """Learns a linear map from each child's pose to its route logits."""
+
+    loss: ClassVar[str] = "negative_log"
+
+    @nn.compact
+    def __call__(self, votes: base.Votes, children: base.Children, train: bool) -> base.Routed:
+        count, dim = children.pose.shape[-2:]
+        weights = self.param("weights", nn.initializers.normal(0.1), (count, dim, children.parents))
+        bias = self.param("bias", nn.initializers.zeros, (count, children.parents))
+        logits = grouped_product(children.pose, weights) + bias
+        return self_routing(votes, children.activation, logits)

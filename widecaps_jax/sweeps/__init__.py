@@ -1,0 +1,3 @@
+"""Grids of runs, their results, and the tables made from them."""
+
+__all__: list[str] = []

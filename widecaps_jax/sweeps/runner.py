@@ -1,0 +1,80 @@
+"""Trains a sweep's runs, one after another."""
+
+import subprocess
+from pathlib import Path
+
+import jax
+
+import widecaps_jax
+from widecaps_jax import api, errors, hardware
+from widecaps_jax.log import log
+from widecaps_jax.sweeps import results
+from widecaps_jax.sweeps.grid import Cell
+from widecaps_jax.training import build
+from widecaps_jax.training.run_folder import BusyError
+
+
+def _commit() -> str:
+    """Of this package's checkout, or else its version."""
+    root = Path(widecaps_jax.__file__).parents[1]
+    if (root / ".git").exists():
+        try:
+            return subprocess.check_output(
+                ["git", "describe", "--always", "--dirty"], cwd=root, text=True
+            ).strip()
+        except (OSError, subprocess.CalledProcessError):
+            pass
+    return widecaps_jax.__version__
+
+
+def _is_done(cell: Cell, path: Path) -> bool:
+    rows = results.read_rows(path)
+    if rows and set(results.swept_keys(rows)) != set(cell.keys):
+        raise errors.UserError(
+            f"{path} is a sweep over {', '.join(results.swept_keys(rows))}. Choose another --workdir."
+        )
+    done = [row for row in rows if row["run"] == cell.name and row["status"] == results.DONE]
+    if done and done[0]["config_digest"] != cell.config_digest:
+        raise errors.UserError(
+            f"{path} has the run {cell.name} from another config. Undo the change, or choose "
+            "another --workdir."
+        )
+    return bool(done)
+
+
+def run_cells(cells: list[Cell], workdir: Path) -> int:
+    """Skips finished runs, tries failed ones again, and returns how many failed."""
+    path, commit, failures = workdir / "results.csv", _commit(), 0
+    for cell in cells:  # Find mistakes before the first hour is spent.
+        build.router_of(cell.config)
+        _is_done(cell, path)
+    for i, cell in enumerate(cells, start=1):
+        if _is_done(cell, path):
+            continue
+        log.info("Run %d of %d: %s", i, len(cells), cell.name)
+        try:
+            outcome = {
+                "status": results.DONE,
+                **api.train_and_evaluate(cell.config, workdir / "runs" / cell.name),
+            }
+        except BusyError:
+            log.info("Another process has this run.")
+            continue
+        except Exception as error:
+            log.warning("The run failed: %s", error)
+            outcome, failures = (
+                {"status": results.FAILED, "error": f"{type(error).__name__}: {error}"},
+                failures + 1,
+            )
+        origin = {
+            "commit": commit,
+            "hardware": hardware.describe(),
+            "config_digest": cell.config_digest,
+        }
+        workdir.mkdir(parents=True, exist_ok=True)
+        results.add_row(
+            path,
+            {"run": cell.name, **cell.keys, **{k: str(v) for k, v in outcome.items()}, **origin},
+        )
+        jax.clear_caches()
+    return failures

@@ -1,0 +1,42 @@
+"""Users' text, made safe for the places that would otherwise interpret it."""
+
+import re
+
+_FORMULA = re.compile(r"'*[=+\-@\t\r]")
+_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
+_LATEX = {c: "\\" + c for c in "&%$#_{}"} | {
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    "[": "{[}",
+    "*": "{*}",
+    "±": r"$\pm$",
+    "≈": r"$\approx$",
+}
+
+
+def to_cell(value: object) -> str:
+    """For CSV: an apostrophe stops a spreadsheet from running the text as a formula."""
+    text = str(value)
+    return f"'{text}" if _FORMULA.match(text) and not _NUMBER.fullmatch(text) else text
+
+
+def from_cell(cell: str) -> str:
+    return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell
+
+
+def to_latex(text: str) -> str:
+    return "".join(_LATEX.get(c, c) for c in " ".join(text.split()))
+
+
+def to_markdown(text: str) -> str:
+    """An underscore inside a word means nothing to Markdown, and is left alone."""
+    return re.sub(r"([\\`*\[\]<>|$&~]|(?<![^\W_])_|_(?![^\W_]))", r"\\\1", " ".join(text.split()))
+
+
+def slug(text: str) -> str:
+    """For a folder's name."""
+    return re.sub(r"[^\w.=-]+", "_", text).strip("_.")

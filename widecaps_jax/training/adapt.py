@@ -1,0 +1,48 @@
+"""Fills in what a config leaves to the data: strides, batch size and length."""
+
+import math
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from widecaps_jax.config import values
+
+_LARGEST_GRID = 36  # Positions of primary capsules.
+_SMALLEST_SIDE = 3
+
+
+def _strides(config: ConfigDict, size: tuple[int, ...]) -> dict[str, Any]:
+    """Halves the grid until it is small, in the places where that costs least detail first."""
+    model = config.model
+    stem, stages = range(len(model.stem_widths)), range(len(model.depths))
+    places = [
+        *(("strides", i) for i in stages[:0:-1]),
+        ("primary_stride", 0),
+        *(("stem_strides", i) for i in stem[::-1]),
+        *(("strides", i) for i in stages[:1]),
+    ]
+    counts = {"stem_strides": len(stem), "strides": len(stages), "primary_stride": 1}
+    chosen = {key: [1] * count for key, count in counts.items() if model[key] is None}
+    fixed = [model[key] for key in counts if key not in chosen]
+    total = math.prod(math.prod(s) if isinstance(s, tuple) else s for s in fixed)
+    for key, i in [place for place in places if place[0] in chosen] * 3:
+        grid = [math.ceil(side / total) for side in size]
+        if math.prod(grid) <= _LARGEST_GRID or max(grid) < 2 * _SMALLEST_SIDE - 1:
+            break
+        chosen[key][i] *= 2
+        total *= 2
+    return {f"model.{k}": s[0] if k == "primary_stride" else tuple(s) for k, s in chosen.items()}
+
+
+def adapted(
+    config: ConfigDict, image_shape: tuple[int, ...], examples: int, devices: int
+) -> ConfigDict:
+    changes = _strides(config, image_shape[:2])
+    unit = devices * config.train.accumulation_steps
+    # At least 16 steps an epoch, where the data allows it.
+    suited = min(max(2 ** int(math.log2(max(examples / 16, 1))), 16), 128, examples)
+    batch = changes["train.batch_size"] = config.train.batch_size or max(suited // unit, 1) * unit
+    if config.train.epochs is None:  # Small sets need many passes, large ones few.
+        steps_per_epoch = max(examples // batch, 1)
+        changes["train.epochs"] = min(max(math.ceil(2000 / steps_per_epoch), 12), 100)
+    return values.updated(config, changes)

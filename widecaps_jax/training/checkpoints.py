@@ -1,0 +1,122 @@
+"""Orbax checkpoints of flat dictionaries of host arrays, in `checkpoints/<step>/`.
+
+They do not depend on the number of devices or hosts. Only the first host reads or writes them.
+"""
+
+import shutil
+import zlib
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from widecaps_jax import errors, files
+from widecaps_jax.log import log
+
+Arrays = dict[str, np.ndarray]
+_KEPT = 3
+_CHECKSUM = "checksum"
+
+
+class DamagedCheckpointError(errors.UserError):
+    pass
+
+
+def flatten(tree: Any) -> Arrays:
+    """Leaves by their dotted path, such as `variables.params.primary.conv.kernel`."""
+    leaves = jax.tree.leaves_with_path(tree)
+    return {jax.tree_util.keystr(path, simple=True, separator="."): leaf for path, leaf in leaves}
+
+
+def unflatten(like: Any, arrays: Arrays, prefix: str = "") -> Any:
+    """The tree shaped as `like`. Orbax does not check shapes, so this does."""
+    leaves = []
+    for key, expected in flatten(like).items():
+        found = arrays.get(prefix + key)
+        if found is None or found.shape != expected.shape:
+            raise errors.UserError(
+                f"The checkpoint does not fit the model: {prefix}{key} should have the shape "
+                f"{expected.shape}, but {'is missing' if found is None else f'has {found.shape}'}. "
+                "Was config.json or the router's code changed?"
+            )
+        leaves.append(found)
+    return jax.tree.unflatten(jax.tree.structure(like), leaves)
+
+
+def _checksum(arrays: Arrays) -> int:
+    total = 0
+    for key in sorted(arrays):
+        total = zlib.crc32(key.encode() + arrays[key].tobytes(), total)
+    return total
+
+
+def _checkpointer() -> Any:
+    import orbax.checkpoint as ocp  # Slow to import, and not needed before the first save.
+
+    alone = ocp.options.MultiprocessingOptions(primary_host=0, active_processes={0})
+    handler = ocp.PyTreeCheckpointHandler(multiprocessing_options=alone)
+    return ocp.Checkpointer(handler, multiprocessing_options=alone)
+
+
+class Checkpoints:
+    def __init__(self, workdir: Path) -> None:
+        self.folder = workdir.absolute() / "checkpoints"
+
+    def steps(self) -> list[int]:
+        """Oldest first. A save takes its step's name only once it is whole."""
+        return sorted(int(p.name) for p in self.folder.glob("*") if p.name.isdecimal())
+
+    def save(self, step: int, arrays: Arrays) -> None:
+        self.folder.mkdir(exist_ok=True)
+        scratch = self.folder / "unfinished"
+        shutil.rmtree(scratch, ignore_errors=True)
+        try:
+            _checkpointer().save(
+                scratch / "new", {**arrays, _CHECKSUM: np.array(_checksum(arrays), np.uint32)}
+            )
+            files.sync(*(path for path in scratch.rglob("*") if path.is_file()))
+            (scratch / "new").rename(self.folder / str(step))
+            for old in self.steps()[:-_KEPT]:
+                (self.folder / str(old)).rename(scratch / str(old))  # Never half deleted in place.
+        except ValueError as error:  # How TensorStore reports a failed write.
+            raise OSError(str(error).split(" [")[0]) from error
+        finally:
+            shutil.rmtree(scratch, ignore_errors=True)
+
+    def read(self, step: int) -> Arrays:
+        path, checkpointer = self.folder / str(step), _checkpointer()
+        try:
+            arrays = {key: np.asarray(value) for key, value in checkpointer.restore(path).items()}
+            if arrays.pop(_CHECKSUM) != _checksum(arrays):
+                raise ValueError("its checksum does not match")
+        except PermissionError as error:
+            raise errors.UserError(f"The checkpoint {path} cannot be read: {error}") from error
+        except Exception as error:  # Orbax and TensorStore raise many types.
+            cause = str(error).split(" [")[0].partition("\n")[0][:200]
+            raise DamagedCheckpointError(f"The checkpoint {path} is damaged ({cause}).") from error
+        return arrays
+
+    def resume(self) -> Arrays | None:
+        """The last whole checkpoint. Damaged ones after it are renamed, never deleted."""
+        for step in reversed(self.steps()):
+            try:
+                return self.read(step)
+            except DamagedCheckpointError as error:
+                earlier = len(list(self.folder.glob(f"damaged-{step}-*")))
+                aside = self.folder / f"damaged-{step}-{earlier + 1}"
+                (self.folder / str(step)).rename(aside)
+                log.warning("%s It is set aside as %s; using the one before.", error, aside.name)
+        return None
+
+    def latest(self) -> Arrays:
+        """The last checkpoint, for use. Changes nothing, and never falls back to another."""
+        if not (steps := self.steps()):
+            raise errors.UserError(f"{self.folder.parent} has no checkpoint yet. Train it first.")
+        try:
+            return self.read(steps[-1])
+        except DamagedCheckpointError as error:
+            raise errors.UserError(
+                f"{error} Restore it from a copy, or repeat the training command, which goes on "
+                "from the checkpoint before it."
+            ) from error

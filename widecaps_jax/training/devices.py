@@ -1,0 +1,54 @@
+"""Moves state and batches between this host and its devices, for pmap."""
+
+from typing import Any
+
+import jax
+import numpy as np
+from jax.experimental import multihost_utils
+
+from widecaps_jax.ops.layers import DEVICE_AXIS
+
+
+def is_first_host() -> bool:
+    return jax.process_index() == 0
+
+
+def host_share(batch_size: int) -> slice:
+    """This host's part of a global batch."""
+    before = sum(device.process_index < jax.process_index() for device in jax.devices())
+    per_device = batch_size // jax.device_count()
+    return slice(before * per_device, (before + jax.local_device_count()) * per_device)
+
+
+def _put(tree: Any) -> Any:
+    """Placed as pmap places its outputs, so that a step compiles only once."""
+    mesh = jax.sharding.Mesh(np.array(jax.local_devices()), (DEVICE_AXIS,))
+    return jax.device_put(tree, jax.NamedSharding(mesh, jax.P(DEVICE_AXIS)))
+
+
+def shard(tree: Any) -> Any:
+    """Divides the leading axis among this host's devices."""
+    count = jax.local_device_count()
+    return _put(jax.tree.map(lambda x: x.reshape(count, -1, *x.shape[1:]), tree))
+
+
+def replicate(tree: Any) -> Any:
+    count = jax.local_device_count()
+    return _put(jax.tree.map(lambda x: np.repeat(np.asarray(x)[None], count, axis=0), tree))
+
+
+def unreplicate(tree: Any) -> Any:
+    """The first device's copy, as NumPy arrays. Waits for it."""
+    return jax.tree.map(lambda x: np.array(x.addressable_shards[0].data)[0, ...], tree)
+
+
+def from_first_host(tree: Any) -> Any:
+    if jax.process_count() == 1:
+        return tree
+    return jax.device_get(multihost_utils.broadcast_one_to_all(tree))
+
+
+def on_any_host(flag: bool) -> bool:
+    if jax.process_count() == 1:
+        return flag
+    return bool(multihost_utils.process_allgather(np.array(flag)).any())

@@ -1,0 +1,140 @@
+"""The training loop: steps, log lines, validation and checkpoints."""
+
+import contextlib
+import signal
+import time
+from typing import Any
+
+import jax
+import numpy as np
+
+from widecaps_jax import errors
+from widecaps_jax.data import batches
+from widecaps_jax.training import checkpoints, devices, evaluation, interrupts
+from widecaps_jax.training.experiment import Experiment
+from widecaps_jax.training.metrics_log import Line, MetricsLog
+from widecaps_jax.training.progress import Progress
+from widecaps_jax.training.run_folder import RunFolder
+from widecaps_jax.training.steps import Metrics, Steps, TrainState
+
+
+def _diverged(step: int, what: str) -> errors.DivergedError:
+    return errors.DivergedError(
+        f"Training diverged at step {step}: {what} not finite. No checkpoint holds such values. "
+        "In a new --workdir, try a lower optimizer.learning_rate, or set optimizer.warmup_fraction "
+        "or optimizer.clip_norm."
+    )
+
+
+class Loop:
+    """Trains `state` onwards. `seconds` is the time that earlier calls spent on the run."""
+
+    def __init__(
+        self,
+        experiment: Experiment,
+        steps: Steps,
+        folder: RunFolder,
+        state: TrainState,
+        seconds: float,
+    ) -> None:
+        self._experiment, self._steps, self._folder = experiment, steps, folder
+        self._options = experiment.config.train
+        self._origin = self._line_began = time.monotonic()
+        self._origin -= seconds
+        self._pending: list[Metrics] = []  # Of the steps since the last line, still on the devices.
+        self.step, self.state = int(state.step), devices.replicate(state)
+        self._log = MetricsLog(folder.path, self.step) if devices.is_first_host() else None
+
+    @property
+    def seconds(self) -> float:
+        return time.monotonic() - self._origin
+
+    def logits(self, split_name: str, mirror: bool = False) -> np.ndarray:
+        split = self._experiment.dataset.splits[split_name]
+        size = self._options.batch_size // self._options.accumulation_steps
+        return evaluation.split_logits(self._steps, self.state.evaluated, split, size, mirror)
+
+    def _line(self, validate: bool) -> Line:
+        """Waits for the devices, checks every step since the last line, and averages them."""
+        history, self._pending = devices.unreplicate(self._pending), []
+        seconds = time.monotonic() - self._line_began
+        for step, metrics in enumerate(history, start=self.step - len(history) + 1):
+            for key, what in (("loss", "the loss is"), ("gradient_norm", "the gradient is")):
+                if not np.isfinite(metrics[key]):
+                    raise _diverged(step, what)
+        line = {"step": self.step, "epoch": self.step / self._experiment.steps_per_epoch}
+        line.update({key: float(np.mean([m[key] for m in history])) for key in history[0]})
+        line["learning_rate"] = float(history[-1]["learning_rate"])
+        line["images_per_second"] = len(history) * self._options.batch_size / seconds
+        if validate:
+            labels = self._experiment.dataset.splits["validation"].labels
+            line["validation_accuracy"] = evaluation.accuracy(self.logits("validation"), labels)
+        return line
+
+    def _save(self) -> None:
+        arrays = checkpoints.flatten(devices.unreplicate(self.state))
+        if not all(np.isfinite(array).all() for array in arrays.values()):
+            raise _diverged(self.step, "the weights or their statistics are")
+        if devices.is_first_host():
+            arrays["seconds"] = np.array(self.seconds)
+            checkpoints.Checkpoints(self._folder.path).save(self.step, arrays)
+
+    def _take_step(self, batch: Any) -> None:
+        self.state, metrics = self._steps.train(self.state, batch)
+        self.step += 1
+        self._pending.append(metrics)
+        if jax.default_backend() == "cpu":
+            # A CPU would queue dozens of slow steps, and so be deaf to Ctrl-C. One is enough.
+            jax.block_until_ready(self._pending[-2:-1])
+
+    def _after_step(self, stop: int, signalled: bool, progress: Progress) -> bool:
+        """Logs and saves when they are due. Returns whether a signal ends the run here."""
+        epoch_ends = self.step % self._experiment.steps_per_epoch == 0
+        validate = epoch_ends and self._experiment.dataset.validation is not None
+        save = self.step == stop or self.step % self._options.checkpoint_every_steps == 0
+        log = save or validate or self.step % self._options.log_every_steps == 0
+        # Hosts must stop together, and they compare notes only at log lines.
+        signalled = (log or jax.process_count() == 1) and devices.on_any_host(signalled)
+        if log or signalled:
+            line = self._line(validate)
+            progress.show(line)
+            if self._log:
+                self._log.add(line)
+            if save or signalled:
+                self._save()
+            self._line_began = time.monotonic()
+        return signalled
+
+    def run(self, stop: int) -> None:
+        """Trains up to step `stop`, and saves a checkpoint there."""
+        config, size, start = self._experiment.config, self._options.batch_size, self.step
+        source = batches.TrainingBatches(
+            self._experiment.dataset.train,
+            size,
+            config.seed,
+            config.augment.mixup,
+            devices.host_share(size),
+        )
+        progress = Progress(start, stop, self._experiment.total_steps, devices.is_first_host())
+        traced = self._options.profile_steps
+        with (
+            interrupts.deferred() as signals,
+            contextlib.closing(progress),
+            contextlib.ExitStack() as trace,
+        ):
+            for batch in batches.prefetched(
+                lambda i: devices.shard(source.at(i)), range(start, stop)
+            ):
+                if traced and self.step == start + 1:  # After the step that compiles.
+                    trace.enter_context(jax.profiler.trace(self._folder.path / "profile"))
+                self._take_step(batch)
+                if traced and self.step == start + 1 + traced:
+                    jax.block_until_ready(self.state)
+                    trace.close()
+                progress.advance(self.step)
+                if self._after_step(stop, bool(signals), progress):
+                    raise errors.Interrupted(
+                        f"Stopped at step {self.step}, with a checkpoint in {self._folder.path}. "
+                        "Run the same command to resume.",
+                        signals[0] if signals else signal.SIGTERM,
+                    )

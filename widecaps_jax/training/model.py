@@ -1,0 +1,117 @@
+"""A trained model, loaded from its run folder."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+from ml_collections import ConfigDict
+
+from widecaps_jax import errors, files
+from widecaps_jax.config import values
+from widecaps_jax.data import batches, decode
+from widecaps_jax.data.readers.base import as_images
+from widecaps_jax.models.network import Output
+from widecaps_jax.routing import registry
+from widecaps_jax.training import build, checkpoints
+from widecaps_jax.training.datasets import DataInfo
+from widecaps_jax.training.run_folder import RunFolder
+
+
+class Model:
+    """A network with its weights, class names and preprocessing. Get one from `widecaps_jax.load`.
+
+    Attributes:
+        class_names: The name of each column of `predict`.
+        image_shape: Height, width and channels. Other images are resized to it.
+        variables: Flax's `params` and `batch_stats`.
+        network: The Flax module, which takes normalised images.
+        config: The run's resolved config.
+    """
+
+    def __init__(self, config: ConfigDict, info: DataInfo, variables: Any = None) -> None:
+        self.config, self.info = config, info
+        self.class_names, self.image_shape = info.class_names, info.image_shape
+        self.network = build.build_network(config, len(info.class_names)).clone(dtype=np.float32)
+        self.variables = variables
+        # One batch size, so one compilation.
+        self._batch = 8 if np.prod(info.input_shape[:2]) > 64 * 64 else 64
+
+    def apply(self, variables: Any, pixels: jax.Array) -> Output:
+        """The network's output for floats in 0..1 of the network's input size. A pure function."""
+        output: Any = self.network.apply(variables, self.info.normalized(pixels))
+        return output
+
+    @functools.cached_property
+    def _outputs(self) -> Callable[..., Output]:
+        return jax.jit(lambda variables, images: self.apply(variables, images / 255))
+
+    @functools.cached_property
+    def _probabilities(self) -> Callable[..., jax.Array]:
+        return jax.jit(lambda *inputs: jax.nn.softmax(self._outputs(*inputs).classes.logit))
+
+    def _fitted(self, images: Any) -> Any:
+        if getattr(images, "dtype", None) != np.uint8 or images.ndim != 4:
+            images = np.asarray(images)
+            if images.shape == self.image_shape or images.ndim < 3:
+                raise errors.UserError(
+                    f"Expected a batch [N, height, width, channels], not the shape {images.shape}. "
+                    "For one image, pass image[None]."
+                )
+        elif images.shape[1:] in (self.image_shape, self.info.input_shape):
+            return self.info.framed(images)
+        resized = decode.decode_chunk(
+            list(as_images(np.asarray(images), "The batch")), self.image_shape
+        )
+        return self.info.framed(resized.pixels)
+
+    def _batched(self, function: Callable[..., Any], images: Any) -> Any:
+        images = self._fitted(images)
+        count, size = len(images), self._batch
+        inputs = (
+            batches.padded(images, size) if count else [np.zeros((size, *images.shape[1:]), "u1")]
+        )
+        results = [jax.device_get(function(self.variables, batch)) for batch in inputs]
+        return jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *results)
+
+    def predict(self, images: Any) -> np.ndarray:
+        """Probabilities `[N, classes]` for uint8 images `[N, H, W, C]`."""
+        return self._batched(self._probabilities, images)
+
+    def capsules(self, images: Any) -> Output:
+        """Everything that the network forms for these images, as NumPy arrays.
+
+        `.layers` maps "primary", "hidden1", ... and "classes" to that layer's `pose`, `activation`
+        and, past the first, `logit` and `coupling`. `.classes` is the last of them after `.gate`.
+        """
+        return self._batched(self._outputs, images)
+
+
+def stored_variables(folder: RunFolder) -> checkpoints.Arrays:
+    """The last checkpoint's variables, flat; the averaged ones if the run kept them."""
+    arrays = checkpoints.Checkpoints(folder.path).latest()
+    prefix = "average." if any(key.startswith("average.") for key in arrays) else "variables."
+    return {key.removeprefix(prefix): x for key, x in arrays.items() if key.startswith(prefix)}
+
+
+def load(workdir: files.PathLike, *, routing: str | None = None) -> Model:
+    """The model in a run folder, with the weights of its last checkpoint.
+
+    A run made with a router of the user's own needs that code. It is looked for where it was
+    named, unless `routing` gives its new place.
+    """
+    folder = RunFolder(workdir)
+    record = folder.record()
+    config = values.updated(record.config, {"model.routing": routing} if routing else {})
+    spec = config.model.routing
+    if (path := registry.file_of(spec)) and not path.is_file():
+        raise errors.UserError(
+            f"The run {folder.path} was trained with the router {spec}, and needs the file "
+            f"{path.name}. Put it at {path}, or give its place with --routing=FILE.py:NAME "
+            "(in Python, load(workdir, routing=...))."
+        )
+    model = Model(config, record.info)
+    _, shapes = build.shapes(model.network, record.info.input_shape)
+    model.variables = jax.device_put(checkpoints.unflatten(shapes, stored_variables(folder)))
+    return model

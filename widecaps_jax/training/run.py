@@ -1,0 +1,142 @@
+"""One run from start to end: begin or resume, train, test, record."""
+
+import contextlib
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+from ml_collections import ConfigDict
+
+from widecaps_jax import errors, files
+from widecaps_jax.data import Dataset, description
+from widecaps_jax.log import log
+from widecaps_jax.training import build, checkpoints, devices, evaluation, finetune
+from widecaps_jax.training.experiment import Experiment, prepare
+from widecaps_jax.training.loop import Loop
+from widecaps_jax.training.metrics_log import read_lines
+from widecaps_jax.training.run_folder import RunFolder
+from widecaps_jax.training.steps import Steps, TrainState
+
+Result = dict[str, Any]
+
+
+def _announce(experiment: Experiment, folder: RunFolder) -> None:
+    config = experiment.config
+    for line in description.describe(experiment.dataset):
+        log.info("%s", line)
+    if warning := description.leak_warning(experiment.dataset):
+        log.warning("%s", warning)
+    log.info(
+        "Model: %s parameters, routing %s, loss %s.",
+        *(f"{experiment.parameters:,}", config.model.routing, config.loss.name),
+    )
+    log.info(
+        "Training: %d epochs of %d steps of %d images, on %d × %s, in %s.",
+        *(config.train.epochs, experiment.steps_per_epoch, config.train.batch_size),
+        *(jax.device_count(), jax.devices()[0].device_kind, folder.path),
+    )
+
+
+def _is_finished(experiment: Experiment, folder: RunFolder) -> bool:
+    folder.check_resumable(experiment.config, experiment.info)
+    saved, result = checkpoints.Checkpoints(folder.path), folder.result()
+    if not result or result["steps"] != experiment.total_steps:
+        return False
+    try:
+        return bool(saved.latest()["step"] == experiment.total_steps)
+    except errors.UserError:
+        return False  # Resuming will mend it.
+
+
+def _blank_state(experiment: Experiment, steps: Steps) -> TrainState:
+    zeros = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), experiment.variable_shapes)
+    return steps.initial_state(zeros)
+
+
+def _open_run(experiment: Experiment, steps: Steps, folder: RunFolder) -> tuple[TrainState, float]:
+    """The state to train from, and the seconds spent so far. Records the config."""
+    config, info = experiment.config, experiment.info
+    before = folder.check_resumable(config, info)
+    if arrays := checkpoints.Checkpoints(folder.path).resume():
+        state, seconds = (
+            checkpoints.unflatten(_blank_state(experiment, steps), arrays),
+            arrays["seconds"],
+        )
+        log.info("Resuming from step %d.", state.step)
+    else:
+        variables = build.initial_variables(experiment.network, info.input_shape, config.seed)
+        if config.train.init_from:
+            variables = finetune.transferred(experiment, variables)
+        state, seconds = steps.initial_state(variables), np.zeros(())
+    if before and before.config.train.epochs < config.train.epochs:
+        log.info(
+            "The run grows from %d to %d epochs; its schedule is laid out again for that length.",
+            *(before.config.train.epochs, config.train.epochs),
+        )
+    folder.write_record(config, info)
+    folder.retire_result()
+    return state, float(seconds)
+
+
+def _test(experiment: Experiment, loop: Loop) -> Result:
+    labels, logits = experiment.dataset.test.labels, loop.logits("test")
+    result = {"test_accuracy": evaluation.accuracy(logits, labels), "test_examples": len(logits)}
+    if description.is_unbalanced(experiment.dataset):
+        result["test_balanced_accuracy"] = evaluation.balanced_accuracy(logits, labels)
+    if experiment.config.train.flip_average:
+        both = jax.nn.softmax(logits) + jax.nn.softmax(loop.logits("test", mirror=True))
+        result["test_accuracy_flip_averaged"] = evaluation.accuracy(np.asarray(both), labels)
+    return result
+
+
+def _result(experiment: Experiment, loop: Loop, folder: RunFolder) -> Result:
+    config, finished = experiment.config, loop.step == experiment.total_steps
+    result = _test(experiment, loop) if finished and config.train.evaluate_test else {}
+    last = (read_lines(folder.path) or [{}])[-1]
+    if "validation_accuracy" in last:
+        result["validation_accuracy"] = last["validation_accuracy"]
+    return result | {
+        "steps": loop.step,
+        "finished": finished,
+        "parameters": experiment.parameters,
+        "seconds": round(loop.seconds, 2),
+        "routing": config.model.routing,
+        "loss": config.loss.name,
+    }
+
+
+def train(
+    config: ConfigDict,
+    workdir: files.PathLike,
+    at_end: Callable[[RunFolder, Dataset, Result], None],
+) -> Result:
+    """`at_end` runs on the first host when training is complete, before `result.json` is written."""
+    experiment, folder = prepare(config), RunFolder(workdir)
+    config, first = experiment.config, devices.is_first_host()
+    if devices.on_any_host(first and _is_finished(experiment, folder)):
+        log.info("%s is finished already. Raise train.epochs to go on.", folder.path)
+        return folder.result() or {}
+    if first:
+        _announce(experiment, folder)
+    steps = Steps(experiment)
+    with folder.writing() if first else contextlib.nullcontext(), errors.memory_explained():
+        start = (
+            _open_run(experiment, steps, folder)
+            if first
+            else (_blank_state(experiment, steps), 0.0)
+        )
+        state, seconds = devices.from_first_host(start)
+        loop = Loop(experiment, steps, folder, state, float(seconds))
+        loop.run(
+            max(min(config.train.stop_after_steps or np.inf, experiment.total_steps), loop.step)
+        )
+        result = _result(experiment, loop, folder)
+        if not result["finished"]:
+            log.info(
+                "Stopped at step %d. Run again with a later stop, or none, to resume.", loop.step
+            )
+        elif first:
+            at_end(folder, experiment.dataset, result)
+            folder.write_result(result)
+    return result

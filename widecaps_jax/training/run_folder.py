@@ -1,0 +1,146 @@
+"""A run folder's `config.json` and `result.json`, its lock, and the rules for resuming it."""
+
+import contextlib
+import dataclasses
+import importlib.metadata
+import json
+import platform
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import filelock
+from ml_collections import ConfigDict
+
+import widecaps_jax
+from widecaps_jax import errors, files
+from widecaps_jax.config import schema, values
+from widecaps_jax.routing import registry
+from widecaps_jax.training.datasets import DataInfo
+
+FORMAT_VERSION = 1
+_LIBRARIES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")
+_OUTPUTS = ("checkpoints", "metrics.jsonl", "result.json")
+
+
+class BusyError(errors.UserError):
+    """Another process holds the folder."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Record:
+    """What `config.json` says about a run."""
+
+    config: ConfigDict
+    info: DataInfo
+
+
+def _comparable(config: ConfigDict) -> dict[str, Any]:
+    """A user's router is known by its file's name, wherever that file now is."""
+    flat = values.flatten(config)
+    if path := registry.file_of(config.model.routing):
+        flat["model.routing"] = f"{path.name}:{config.model.routing.rpartition(':')[2]}"
+    return {key: value for key, value in flat.items() if key not in schema.RESUMABLE}
+
+
+class RunFolder:
+    def __init__(self, path: files.PathLike) -> None:
+        self.path = Path(path).expanduser().absolute()
+
+    def _json(self, name: str) -> dict[str, Any] | None:
+        try:
+            content = json.loads((self.path / name).read_bytes())
+            return {**content}
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        except (OSError, ValueError, TypeError) as error:
+            raise errors.UserError(f"{self.path / name} cannot be read: {error}") from error
+
+    def _write_json(self, name: str, content: dict[str, Any]) -> None:
+        files.write_text(self.path / name, json.dumps(content, indent=2) + "\n")
+
+    def record(self) -> Record:
+        stored = self._json("config.json")
+        if stored is None or "format_version" not in stored:
+            problem = "has no config.json of ours" if self.path.exists() else "does not exist"
+            runs = sorted(p.parent.name for p in self.path.parent.glob("*/checkpoints"))
+            nearby = f" Runs beside it: {', '.join(runs[:10])}." if runs else ""
+            raise errors.UserError(f"The run folder {self.path} {problem}.{nearby}")
+        if stored["format_version"] != FORMAT_VERSION:
+            raise errors.UserError(
+                f"The run folder {self.path} has format version {stored['format_version']}, and "
+                f"this release reads version {FORMAT_VERSION}. Upgrade widecaps_jax."
+            )
+        try:
+            fields = {field.name: stored[field.name] for field in dataclasses.fields(DataInfo)}
+            fields.update({key: tuple(fields[key]) for key in ("image_shape", "input_shape")})
+            return Record(values.updated(stored["config"], {}), DataInfo(**fields))
+        except KeyError as error:
+            raise errors.UserError(f"{self.path / 'config.json'} lacks {error}.") from error
+
+    def write_record(self, config: ConfigDict, info: DataInfo) -> None:
+        versions = {name: importlib.metadata.version(name) for name in _LIBRARIES}
+        versions.update(widecaps_jax=widecaps_jax.__version__, python=platform.python_version())
+        content = {
+            "format_version": FORMAT_VERSION,
+            "config": config.to_dict(),
+            "versions": versions,
+        }
+        self._write_json("config.json", {**content, **dataclasses.asdict(info)})
+
+    def result(self) -> dict[str, Any] | None:
+        return self._json("result.json")
+
+    def write_result(self, result: dict[str, Any]) -> None:
+        self._write_json("result.json", result)
+
+    def retire_result(self) -> None:
+        """Keeps an earlier result under another name while the run goes on."""
+        if result := self.result():
+            (self.path / "result.json").replace(self.path / f"result-step-{result['steps']}.json")
+
+    def check_resumable(self, config: ConfigDict, info: DataInfo) -> Record | None:
+        """The stored record, or None for a new run. Refuses a folder that holds another run."""
+        if not (self.path / "config.json").exists():
+            if held := [name for name in _OUTPUTS if (self.path / name).exists()]:
+                raise errors.UserError(
+                    f"{self.path} holds {held[0]} but no config.json. Choose another --workdir."
+                )
+            return None
+        record = self.record()
+        old, new = _comparable(record.config), _comparable(config)
+        changes = [
+            f"{key} was {old.get(key)!r} and is now {new.get(key)!r}"
+            for key in sorted(old.keys() | new.keys())
+            if old.get(key) != new.get(key)
+        ]
+        if config.train.epochs < record.config.train.epochs:
+            changes.append(
+                f"train.epochs fell from {record.config.train.epochs} to {config.train.epochs}"
+            )
+        if not changes and info.fingerprint != record.info.fingerprint:
+            source = record.config.data.path or record.config.data.name
+            changes.append(f"data.path holds other images or labels than {source} did")
+        if changes:
+            raise errors.UserError(
+                f"{self.path} holds a run with another config: {'; '.join(changes)}. "
+                "Undo that to resume it, or choose another --workdir."
+            )
+        return record
+
+    @contextlib.contextmanager
+    def writing(self) -> Iterator[None]:
+        """Holds the folder's lock, and explains a failed write. The lock dies with the process."""
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            with filelock.FileLock(self.path / ".lock", timeout=0):
+                yield
+        except filelock.Timeout as error:
+            raise BusyError(
+                f"Another process is training in {self.path}. Stop it, or choose another --workdir."
+            ) from error
+        except OSError as error:
+            raise errors.UserError(
+                f"Cannot write to the run folder {self.path}: {error.strerror or error}. Earlier "
+                "checkpoints are whole. Free some space or mend its permissions, and run this again."
+            ) from error
