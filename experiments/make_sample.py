@@ -11,8 +11,8 @@ from widecaps_jax.data import load_dataset, named
 
 
 def main(path: str) -> None:
-    dataset = named.with_class_names("fashion_mnist", load_dataset(path))
-    arrays = {"class_names": np.array(dataset.class_names)}
+    dataset = load_dataset(path)
+    arrays = {"class_names": np.array(named.FASHION_CLASSES)}
     for name, count in (("train", 600), ("test", 200)):
         split = dataset.splits[name]
         rows = np.sort(

@@ -2,10 +2,12 @@
 
 from typing import Any
 
+import jax
 from ml_collections import ConfigDict
 
 from widecaps_jax import files
 from widecaps_jax.training import run
+from widecaps_jax.training.run_folder import RunFolder
 
 
 def train_and_evaluate(config: ConfigDict, workdir: files.PathLike) -> dict[str, Any]:
@@ -18,4 +20,9 @@ def train_and_evaluate(config: ConfigDict, workdir: files.PathLike) -> dict[str,
         DivergedError: The loss or a gradient was not finite.
         Interrupted: Ctrl-C or SIGTERM arrived. A checkpoint was saved first.
     """
-    return run.train(config, workdir, at_end=lambda *a: None)
+    result, folder = run.train(config, workdir), RunFolder(workdir)
+    if result.get("finished") and jax.process_index() == 0 and not folder.report_path.exists():
+        from widecaps_jax.analysis import report  # Matplotlib is slow to import.
+
+        report.write_report(folder)
+    return result

@@ -9,11 +9,21 @@ __all__ = ["DivergedError", "Interrupted", "UserError"]
 
 
 class UserError(ValueError):
-    """Bad input. The message names the cause and the remedy. Exit status 2."""
+    """Bad input. The message names the cause and the remedy."""
+
+    exit_status = 2
 
 
 class DivergedError(FloatingPointError):
-    """Training met a loss or gradient that is not finite. Exit status 3."""
+    """Training met a loss or gradient that is not finite."""
+
+    exit_status = 3
+
+
+class HostLostError(RuntimeError):
+    """Another process of a run on several hosts is gone."""
+
+    exit_status = 1
 
 
 class Interrupted(KeyboardInterrupt):
@@ -22,6 +32,13 @@ class Interrupted(KeyboardInterrupt):
     def __init__(self, message: str, signal: int) -> None:
         super().__init__(message)
         self.signal = signal
+
+
+def listed(names: Iterable[object], most: int = 5, separator: str = ", ") -> str:
+    """The first few names, and how many more there are."""
+    texts = [str(name) for name in names]
+    more = f" and {len(texts) - most:,} more" if len(texts) > most else ""
+    return separator.join(texts[:most]) + more
 
 
 def unknown_name(kind: str, name: str, known: Iterable[str]) -> UserError:

@@ -1,6 +1,7 @@
 """Where the cache is, and how files are replaced without ever being half written."""
 
 import contextlib
+import errno
 import os
 import uuid
 from collections.abc import Iterator
@@ -11,6 +12,7 @@ import platformdirs
 from widecaps_jax import errors
 
 PathLike = str | os.PathLike[str]
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACCES)
 
 
 def cache_folder(name: str) -> Path:
@@ -43,6 +45,17 @@ def write_text(path: Path, text: str) -> None:
     """Replaces `path` atomically."""
     with atomic_path(path) as scratch:
         scratch.write_text(text, encoding="utf-8", newline="")
+
+
+def write_output(path: Path, content: bytes) -> None:
+    """Replaces a file that the user asked for, atomically, or says why it cannot."""
+    try:
+        with atomic_path(path.expanduser()) as scratch:
+            scratch.write_bytes(content)
+    except (OSError, ValueError) as error:
+        raise errors.UserError(
+            f"Cannot write {path}: {getattr(error, 'strerror', error)}."
+        ) from error
 
 
 def cache_error(folder: Path, error: OSError) -> errors.UserError:

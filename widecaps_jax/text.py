@@ -13,9 +13,15 @@ _LATEX = {c: "\\" + c for c in "&%$#_{}"} | {
     "|": r"\textbar{}",
     "[": "{[}",
     "*": "{*}",
+    "²": "$^2$",
     "±": r"$\pm$",
     "≈": r"$\approx$",
 }
+
+
+def printable(text: str) -> str:
+    """Spells out the bytes of a file's name that are in no known encoding."""
+    return text.encode("utf-8", "backslashreplace").decode()
 
 
 def to_cell(value: object) -> str:

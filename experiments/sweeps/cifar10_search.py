@@ -23,6 +23,9 @@ VARIANTS = {
     "small": _SMALL,
     "small, no stem norm": {**_SMALL, "model.stem_norm": False},
     "small, Adam 0.03": {**_SMALL, "optimizer.adam_learning_rate": 0.03},
+    "small, He normal": {**_SMALL, "model.init": "he_normal"},
+    "small, batch 64": {**_SMALL, "train.batch_size": 64},
+    "small, no attention": {**_SMALL, "model.attention_capsules": False},
     "wide": {},
     "deep": {"model.depths": (2, 3), "model.widths": (64, 128), "model.inner_ratios": (0.5, 0.5)},
 }

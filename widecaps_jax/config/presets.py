@@ -16,6 +16,14 @@ MUON: Changes = {
     "model.vote_init_std": 0.5,
 }
 
+# The recipe that did best in our searches.
+FAST: Changes = {
+    **MUON,
+    "optimizer.adam_learning_rate": 0.03,
+    "loss.label_smoothing": 0.1,
+    "augment.shift": 2,
+}
+
 # The rows of the WideCaps paper's Table 4, each as its difference from the whole model.
 _V4: Changes = {"model.attention_capsules": False}
 _V3: Changes = {**_V4, "model.block": "basic"}
@@ -72,6 +80,59 @@ FM_RESNET: Changes = {
     "model.routing": "fm_original",
     "model.attention_capsules": False,
 }
+
+# STAR-Caps without its sizes. The geometry, loss and recipe are our reconstruction.
+STARCAPS: Changes = {
+    "model.stem_strides": (2,),
+    "model.stem_kernel": 5,
+    "model.stem_norm": True,
+    "model.depths": (),
+    "model.widths": (),
+    "model.strides": (),
+    "model.primary_kernel": 1,
+    "model.primary_stride": 1,
+    "model.primary_squash": False,
+    "model.hidden_kernels": (3, 3),
+    "model.hidden_strides": (2, 1),
+    "model.vote_init_std": 0.5,
+    "model.routing": "star",
+    "model.attention_capsules": False,
+    "optimizer.name": "adamw",
+    "optimizer.weight_decay": 0.0,
+    "optimizer.schedule": "linear",
+    "optimizer.warmup_fraction": 0.02,
+}
+_SEPARATE: Changes = {"model.routing_options.separate_weights": True}
+STARCAPS_ABLATIONS: dict[str, Changes] = {
+    "no_router": {"model.routing_options.router": False},
+    "separate_weights": _SEPARATE,
+    "no_attention": {**_SEPARATE, "model.routing_options.attention": False},
+}
+
+
+def starcaps_sizes(stem: int, primary: int, first: int, second: int) -> Changes:
+    """The paper's {A, B, C, D}."""
+    return {
+        "model.stem_widths": (stem,),
+        "model.primary_types": primary,
+        "model.hidden_types": (first, second),
+    }
+
+
+def starcaps_variant(variant: str, **others: Changes) -> Changes:
+    """Reads a list such as `32,4,64,4,10,no_router`."""
+    words = [word.strip("{} ") for word in variant.split(",")]
+    changes: Changes = {}
+    for word in words:
+        if not word.isdecimal():
+            changes |= choose(word, STARCAPS_ABLATIONS | others)
+    if sizes := [int(word) for word in words if word.isdecimal()]:
+        if len(sizes) not in (4, 5):
+            raise errors.UserError(
+                f"STAR-Caps takes the sizes A,B,C,D or A,B,C,D,E, not {variant!r}."
+            )
+        changes |= starcaps_sizes(*sizes[:4])
+    return changes
 
 
 def choose(variant: str, variants: dict[str, Changes]) -> Changes:

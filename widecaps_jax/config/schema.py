@@ -63,6 +63,7 @@ OPTIONS: dict[str, Option] = {
     "data.validation_fraction": Option(0.0, float, "Held out of training, by class, if the data has no validation split.", 0, 0.9),
     "data.skip_bad_files": Option(False, bool, "Skip and count images that cannot be decoded."),
     "data.svhn_extra": Option(False, bool, "Also train on SVHN's `extra` images."),
+    "data.norb_viewpoints": _choice(None, "Train on some of smallNORB's viewpoints, and test on the others.", "azimuth", "elevation"),
 
     "augment.shift": Option(4, int, "Pad by this many pixels, and crop at random.", 0, 1024),
     "augment.flip": Option(True, bool, "Mirror half of the images."),

@@ -4,12 +4,11 @@ import functools
 import hashlib
 import re
 import unicodedata
-from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
-from widecaps_jax import errors
+from widecaps_jax import errors, text
 from widecaps_jax.data import cache, limits
 from widecaps_jax.data.dataset import Split
 from widecaps_jax.data.readers.base import Encoded, Found, Part
@@ -26,14 +25,7 @@ def class_order(name: str) -> tuple[bool, float, str]:
 
 def clean_name(label: Any) -> str:
     """The same name however a system encodes its accents, and always printable."""
-    text = str(label).encode("utf-8", "backslashreplace").decode()
-    return unicodedata.normalize("NFC", text)
-
-
-def listed(names: Iterable[Any], most: int = 5, separator: str = ", ") -> str:
-    names = [str(name) for name in names]
-    more = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return separator.join(names[:most]) + more
+    return unicodedata.normalize("NFC", text.printable(str(label)))
 
 
 def _indexed(found: Found, parts: list[Part]) -> tuple[list[str], list[np.ndarray]]:
@@ -91,7 +83,7 @@ def assemble(
         images = np.concatenate(arrays)
     else:
         images, failures = cache.decoded(origin, [_encoded(a) for a in arrays], wanted)
-        named = listed(failures.values(), _NAMED_FAILURES, "; ")
+        named = errors.listed(failures.values(), _NAMED_FAILURES, "; ")
         if failures and (not skip_bad_files or not len(images)):
             raise errors.UserError(
                 f"{len(failures):,} of the images cannot be read: {named}. "

@@ -101,10 +101,11 @@ def fit(image: Image.Image, shape: Shape) -> np.ndarray:
     return np.frombuffer(image.tobytes(), np.uint8).reshape(shape)
 
 
-def on_canvas(images: Any, side: int) -> np.ndarray:
-    """`[N, H, W, C]` images centred on black squares."""
+def on_canvas(images: Any, side: int) -> Any:
+    """`[N, H, W, C]` images, in NumPy or JAX, centred on black squares."""
     margins = [((side - n) // 2, (side - n + 1) // 2) for n in images.shape[1:3]]
-    return np.pad(images, [(0, 0), *margins, (0, 0)])
+    library = images.__array_namespace__() if hasattr(images, "__array_namespace__") else np
+    return library.pad(images, [(0, 0), *margins, (0, 0)])
 
 
 class Decoded(NamedTuple):

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from widecaps_jax.data.assemble import listed
 from widecaps_jax.data.dataset import Dataset, Split
+from widecaps_jax.errors import listed
 
 _LISTED_CLASSES = 30
 

@@ -1,12 +1,14 @@
 """From a path or a name to a data set."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
 from widecaps_jax import errors, files
-from widecaps_jax.data import assemble, cache, readers
+from widecaps_jax.data import assemble, cache, named, readers
 from widecaps_jax.data.dataset import Dataset, Split
+from widecaps_jax.data.readers import tfds
 from widecaps_jax.data.readers.base import Found, ReadOptions
 
 _TEST_FRACTION = 0.2  # Of data that comes with no test split. Its seed is fixed.
@@ -20,8 +22,6 @@ def absolute(path: files.PathLike) -> str:
 
 def _read(path: str, options: ReadOptions) -> tuple[str, Found]:
     if path.startswith(_TFDS):
-        from widecaps_jax.data.readers import tfds
-
         return tfds.NAME, tfds.read_named(path.removeprefix(_TFDS))
     if not Path(path).exists():
         raise errors.UserError(f"The data path {path} does not exist. Check data.path.")
@@ -38,7 +38,7 @@ def _check_classes(path: str, names: list[str], train: Split, others: dict[str, 
         if len(unknown := np.setdiff1d(split.labels, known)):
             raise errors.UserError(
                 f"The {split_name} split of {path} has classes that training lacks: "
-                f"{assemble.listed(repr(names[i]) for i in unknown)}."
+                f"{errors.listed(repr(names[i]) for i in unknown)}."
             )
 
 
@@ -48,6 +48,7 @@ def load_dataset(
     *,
     skip_bad_files: bool = False,
     svhn_extra: bool = False,
+    norb_viewpoints: str | None = None,
 ) -> Dataset:
     """Reads a file, archive or folder in any supported format, or `tfds:NAME`.
 
@@ -56,14 +57,18 @@ def load_dataset(
         image_size: The side to resize to. None keeps the images' typical size, within a limit.
         skip_bad_files: Leave out images that cannot be decoded, instead of refusing the data.
         svhn_extra: Add SVHN's `extra` images to the training split.
+        norb_viewpoints: "azimuth" or "elevation": train on some of smallNORB's, test on the rest.
     """
     path = absolute(path)
-    format_name, found = _read(path, ReadOptions(svhn_extra))
+    format_name, found = _read(path, ReadOptions(svhn_extra, norb_viewpoints))
     wanted = cache.Wanted((image_size, image_size) if image_size else None)
     if any(part.split == "train" for part in found.parts):
-        if unnamed := [part.origin for part in found.parts if part.split is None]:
-            found.notes.append(f"Ignored, as part of no split: {assemble.listed(unnamed)}.")
-            found.parts = [part for part in found.parts if part.split]
+        found.ignore("as part of no split", [p.origin for p in found.parts if p.split is None])
+        found.parts = [part for part in found.parts if part.split]
+    elif Path(path).is_file() and {part.origin for part in found.parts} == {Path(path)}:
+        if len({part.split for part in found.parts}) == 1:  # One file, whatever its name says.
+            for part in found.parts:
+                part.split = None
     names, splits = assemble.assemble(path, found, wanted, skip_bad_files)
     train = splits.pop("train", None) or splits.pop(None, None)
     if train is None:
@@ -71,6 +76,9 @@ def load_dataset(
             f"{path} has no training images, only {' and '.join(map(str, splits))}."
         )
     _check_classes(path, names, train, {str(name): split for name, split in splits.items()})
+    if "test" not in splits and "validation" in splits:
+        splits["test"] = splits.pop("validation")
+        found.notes.append("There is no test split, so the validation split is kept for testing.")
     if "test" not in splits:
         train, splits["test"] = train.divided(_TEST_FRACTION, seed=0)
         found.notes.append(
@@ -83,12 +91,20 @@ def load_dataset(
     )
 
 
-def load_examples(path: files.PathLike, shape: tuple[int, ...]) -> tuple[list[str], Split]:
-    """Class names and images to evaluate on: the test split if there is one, else everything."""
+def load_examples(
+    path: files.PathLike, shapes: Sequence[tuple[int, ...]], name: str | None = None
+) -> tuple[list[str], Split]:
+    """Class names and images to evaluate on: the test split if there is one, else everything.
+
+    Arrays that have one of `shapes` are left as they are; other images get the first.
+    """
     path = absolute(path)
-    _, found = _read(path, ReadOptions())
-    found.parts = [part for part in found.parts if part.split == "test"] or found.parts
+    format_name, found = _read(path, ReadOptions())
+    held_out = ([p for p in found.parts if p.split == split] for split in ("test", "validation"))
+    found.parts = next(filter(None, held_out), found.parts)
     for part in found.parts:
         part.split = "test"
+    held = {getattr(part.images, "shape", ())[1:] for part in found.parts}
+    shape = next((shape for shape in shapes if held == {shape}), shapes[0])
     names, splits = assemble.assemble(path, found, cache.Wanted(shape[:2], shape[2]), False)
-    return names, splits["test"]
+    return named.class_names(name, format_name, names), splits["test"]

@@ -17,6 +17,7 @@ IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".webp", ".tif", ".tiff", ".g
 _IMAGE_MAGIC = re.compile(
     rb"\x89PNG|\xff\xd8\xff|GIF8|II\*\0|MM\0\*|RIFF....WEBP|BM....\0{4}", re.S
 )
+_DIGITS = re.compile(r"(\d{1,30})")
 _SYSTEM_FILES = ("__macosx", "thumbs.db", "desktop.ini", "__pycache__")
 _SPLIT_WORDS = {
     "train": ("train", "training"),
@@ -25,23 +26,23 @@ _SPLIT_WORDS = {
 }
 
 
-def split_in(name: str) -> str | None:
+def split_in(name: str, exactly: bool = False) -> str | None:
     """The split that a name mentions, as in `seg_Train` or `t10k-images`."""
-    words = re.findall("t10k|[a-z]+", name.lower())
+    words = [name.lower()] if exactly else re.findall("t10k|[a-z]+", name.lower())
     return next((s for s, known in _SPLIT_WORDS.items() if any(w in known for w in words)), None)
 
 
 def natural_key(name: str) -> list[str | int]:
     """Sorts `batch_2` before `batch_10`."""
-    return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"(\d{1,30})", name))]
+    return [int(part) if i % 2 else part for i, part in enumerate(_DIGITS.split(name))]
 
 
 @contextlib.contextmanager
-def open_file(path: Path) -> Iterator[IO[bytes]]:
+def open_file(path: Path, gunzip: bool = True) -> Iterator[IO[bytes]]:
     """Opens a file, gzipped or not. Failures while it is read name the file."""
     try:
         with path.open("rb") as file:
-            zipped = file.read(2) == b"\x1f\x8b"
+            zipped = gunzip and file.read(2) == b"\x1f\x8b"
             file.seek(0)
             yield cast(IO[bytes], gzip.GzipFile(fileobj=file)) if zipped else file
     except (OSError, EOFError, zlib.error) as error:
@@ -80,6 +81,7 @@ class Source:
         self.path = path
         self.root = path if path.is_dir() else path.parent
         self.images: list[str] = []
+        self.folders: list[str] = []
         self.system_files: list[str] = []
         self.heads: dict[Path, bytes] = {}
         if path.is_dir():
@@ -100,6 +102,7 @@ class Source:
             if name.startswith(".") or name.lower() in _SYSTEM_FILES:
                 self.system_files.append(folder + name)
             elif is_folder:
+                self.folders.append(folder + name)
                 self._walk(f"{folder}{name}/", above | {real})
             else:
                 self._add(folder + name)

@@ -13,12 +13,13 @@ from typing import Any
 import flax.linen as nn
 
 from widecaps_jax import errors
-from widecaps_jax.routing import attention, base, dynamic, em, fm, inverted_dot, self_route
+from widecaps_jax.routing import attention, base, dynamic, em, fm, inverted_dot, self_route, star
 
 NO_CAPSULES = "none"
 BUILT_IN: dict[str, Any] = {
     "fm": fm.fm_routing,
     "fm_original": fm.fm_original_routing,
+    "star": star.StarRouter,
     "dynamic": dynamic.dynamic_routing,
     "uniform": dynamic.uniform_routing,
     "em": em.EMRouter,
@@ -121,24 +122,33 @@ def _check_options(router: RouterSpec) -> None:
         )
 
 
-def resolve(spec: Any, options: Mapping[str, Any] | None = None) -> RouterSpec:
-    """Finds a built-in name, `package.module:name` or `file.py:name`, or takes the router itself."""
+def find(spec: Any) -> Any:
+    """The router for a built-in name, `package.module:name` or `file.py:name`; or `spec` itself."""
     if callable(spec):
-        name, target = getattr(spec, "__name__", repr(spec)), spec
-    elif ":" in spec:
-        name, target = spec, _import(spec)
-    elif spec in BUILT_IN:
-        name, target = spec, BUILT_IN[spec]
-    else:
+        return spec
+    if ":" in spec:
+        return _import(spec)
+    if spec == NO_CAPSULES:
+        raise errors.UserError(f"{spec!r} is the control without capsules, and has no router.")
+    if spec not in BUILT_IN:
         error = errors.unknown_name("router", spec, [*BUILT_IN, NO_CAPSULES])
         raise errors.UserError(f"{error} For your own, write file.py:function.")
-    router = RouterSpec(name, target, tuple(sorted((options or {}).items())))
+    return BUILT_IN[spec]
+
+
+def resolve(spec: Any, options: Mapping[str, Any] | None = None) -> RouterSpec:
+    name = getattr(spec, "__name__", str(spec))
+    router = RouterSpec(name, find(spec), tuple(sorted((options or {}).items())))
     _check_options(router)
     return router
 
 
 def route(
-    router: RouterSpec, module: nn.Module, votes: base.Votes, children: base.Children, train: bool
+    router: RouterSpec,
+    module: Callable[..., Any],
+    votes: base.Votes,
+    children: base.Children,
+    train: bool,
 ) -> base.Routed:
     """Calls a router, and turns a failure or a wrong result into a clear error."""
     try:

@@ -2,15 +2,18 @@
 
 import subprocess
 from pathlib import Path
+from typing import Any
 
 import jax
 
 import widecaps_jax
 from widecaps_jax import api, errors, hardware
+from widecaps_jax.analysis import equivariance, scores
 from widecaps_jax.log import log
 from widecaps_jax.sweeps import results
 from widecaps_jax.sweeps.grid import Cell
 from widecaps_jax.training import build
+from widecaps_jax.training.model import load
 from widecaps_jax.training.run_folder import BusyError
 
 
@@ -42,21 +45,31 @@ def _is_done(cell: Cell, path: Path) -> bool:
     return bool(done)
 
 
-def run_cells(cells: list[Cell], workdir: Path) -> int:
+def _outcome(cell: Cell, folder: Path, with_equivariance: bool) -> dict[str, Any]:
+    result = api.train_and_evaluate(cell.config, folder)
+    if with_equivariance:
+        model = load(folder)
+        examples = scores.examples_for(model, None).limited(equivariance.EXAMPLES, seed=0)
+        result |= equivariance.headline(equivariance.measure(model, examples))
+    return {"status": results.DONE, **result}
+
+
+def run_cells(cells: list[Cell], workdir: Path, with_equivariance: bool = False) -> int:
     """Skips finished runs, tries failed ones again, and returns how many failed."""
     path, commit, failures = workdir / "results.csv", _commit(), 0
     for cell in cells:  # Find mistakes before the first hour is spent.
         build.router_of(cell.config)
         _is_done(cell, path)
+    try:
+        (workdir / "runs").mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise errors.UserError(f"Cannot write to {workdir}: {error.strerror}.") from error
     for i, cell in enumerate(cells, start=1):
         if _is_done(cell, path):
             continue
         log.info("Run %d of %d: %s", i, len(cells), cell.name)
         try:
-            outcome = {
-                "status": results.DONE,
-                **api.train_and_evaluate(cell.config, workdir / "runs" / cell.name),
-            }
+            outcome = _outcome(cell, workdir / "runs" / cell.name, with_equivariance)
         except BusyError:
             log.info("Another process has this run.")
             continue
@@ -71,7 +84,6 @@ def run_cells(cells: list[Cell], workdir: Path) -> int:
             "hardware": hardware.describe(),
             "config_digest": cell.config_digest,
         }
-        workdir.mkdir(parents=True, exist_ok=True)
         results.add_row(
             path,
             {"run": cell.name, **cell.keys, **{k: str(v) for k, v in outcome.items()}, **origin},

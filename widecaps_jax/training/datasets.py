@@ -35,9 +35,10 @@ class DataInfo:
 
 def load_for(config: ConfigDict) -> tuple[Dataset, DataInfo]:
     data, seed = config.data, config.seed
-    options = {"skip_bad_files": data.skip_bad_files, "svhn_extra": data.svhn_extra}
+    options = {key: data[key] for key in ("skip_bad_files", "svhn_extra", "norb_viewpoints")}
     path = data.path or named.fetch(data.name, data.svhn_extra)
-    dataset = named.with_class_names(data.name, load_dataset(path, data.image_size, **options))
+    dataset = load_dataset(path, data.image_size, **options)
+    names = named.class_names(data.name, dataset.format, dataset.class_names)
     train, validation = dataset.train, dataset.validation
     if validation is None and data.validation_fraction:
         train, held_out = train.divided(data.validation_fraction, seed)
@@ -54,7 +55,7 @@ def load_for(config: ConfigDict) -> tuple[Dataset, DataInfo]:
         splits = {
             k: s and Split(decode.on_canvas(s.images, side), s.labels) for k, s in splits.items()
         }
-    dataset = dataclasses.replace(dataset, **splits)  # type: ignore[arg-type]
+    dataset = dataclasses.replace(dataset, class_names=names, **splits)  # type: ignore[arg-type]
     examples = {name: len(split) for name, split in dataset.splits.items()}
     shapes = (image_shape, dataset.image_shape)
     info = DataInfo(

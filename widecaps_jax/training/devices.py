@@ -42,6 +42,11 @@ def unreplicate(tree: Any) -> Any:
     return jax.tree.map(lambda x: np.array(x.addressable_shards[0].data)[0, ...], tree)
 
 
+def joined(results: list[Any], count: int) -> Any:
+    """The results of padded batches as one tree of NumPy arrays, without the padding."""
+    return jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *results)
+
+
 def from_first_host(tree: Any) -> Any:
     if jax.process_count() == 1:
         return tree

@@ -21,17 +21,21 @@ def split_logits(
             steps.logits(variables, devices.shard(images[:, :, ::-1] if mirror else images))
         )
         jax.block_until_ready(rows[-2:-1])  # Keeps the queue of batches short.
-    return np.concatenate(devices.unreplicate(rows))[: len(split)]
+    return devices.joined(devices.unreplicate(rows), len(split))
+
+
+def top_k_accuracy(scores: np.ndarray, labels: np.ndarray, k: int) -> float:
+    return float(np.mean((np.argpartition(-scores, k - 1)[:, :k] == labels[:, None]).any(-1)))
 
 
 def accuracy(scores: np.ndarray, labels: np.ndarray) -> float:
     return float(np.mean(scores.argmax(-1) == labels))
 
 
-def balanced_accuracy(scores: np.ndarray, labels: np.ndarray) -> float:
+def balanced_accuracy(predicted: np.ndarray, labels: np.ndarray) -> float:
     """The mean recall of the classes that occur."""
     counts = np.bincount(labels)
-    hits = np.bincount(labels, scores.argmax(-1) == labels)
+    hits = np.bincount(labels, predicted == labels)
     return float(np.mean(hits[counts > 0] / counts[counts > 0]))
 
 

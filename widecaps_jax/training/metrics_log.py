@@ -1,12 +1,12 @@
 """`metrics.jsonl`, and the same numbers as TensorBoard events."""
 
 import json
-import struct
 import time
 from pathlib import Path
 from typing import Any
 
 from widecaps_jax import files
+from widecaps_jax.data import tfrecord
 
 Line = dict[str, Any]
 _EVENTS = "events.out.tfevents.{}.widecaps"
@@ -26,7 +26,6 @@ def read_lines(workdir: Path) -> list[Line]:
 def _event(line: Line | None) -> bytes:
     """One framed record. We write it ourselves, since a writer thread would hide a full disk."""
     from tensorboardX.proto.event_pb2 import Event
-    from tensorboardX.record_writer import masked_crc32c
 
     event = Event(wall_time=time.time())
     if line is None:
@@ -35,9 +34,7 @@ def _event(line: Line | None) -> bytes:
         event.step = line["step"]
         for tag in sorted(line.keys() - {"step"}):
             event.summary.value.add(tag=tag, simple_value=line[tag])
-    body = event.SerializeToString()
-    parts = (struct.pack("<Q", len(body)), body)
-    return b"".join(part + struct.pack("<I", masked_crc32c(part)) for part in parts)
+    return tfrecord.frame(event.SerializeToString())
 
 
 class MetricsLog:

@@ -14,7 +14,7 @@ from widecaps_jax.data import batches, decode
 from widecaps_jax.data.readers.base import as_images
 from widecaps_jax.models.network import Output
 from widecaps_jax.routing import registry
-from widecaps_jax.training import build, checkpoints
+from widecaps_jax.training import build, checkpoints, devices
 from widecaps_jax.training.datasets import DataInfo
 from widecaps_jax.training.run_folder import RunFolder
 
@@ -35,6 +35,7 @@ class Model:
         self.class_names, self.image_shape = info.class_names, info.image_shape
         self.network = build.build_network(config, len(info.class_names)).clone(dtype=np.float32)
         self.variables = variables
+        self.input_shapes = (info.image_shape, info.input_shape)  # Those that need no resizing.
         # One batch size, so one compilation.
         self._batch = 8 if np.prod(info.input_shape[:2]) > 64 * 64 else 64
 
@@ -59,7 +60,7 @@ class Model:
                     f"Expected a batch [N, height, width, channels], not the shape {images.shape}. "
                     "For one image, pass image[None]."
                 )
-        elif images.shape[1:] in (self.image_shape, self.info.input_shape):
+        elif images.shape[1:] in self.input_shapes:
             return self.info.framed(images)
         resized = decode.decode_chunk(
             list(as_images(np.asarray(images), "The batch")), self.image_shape
@@ -73,7 +74,7 @@ class Model:
             batches.padded(images, size) if count else [np.zeros((size, *images.shape[1:]), "u1")]
         )
         results = [jax.device_get(function(self.variables, batch)) for batch in inputs]
-        return jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *results)
+        return devices.joined(results, count)
 
     def predict(self, images: Any) -> np.ndarray:
         """Probabilities `[N, classes]` for uint8 images `[N, H, W, C]`."""

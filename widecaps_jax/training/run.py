@@ -1,7 +1,6 @@
 """One run from start to end: begin or resume, train, test, record."""
 
 import contextlib
-from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -9,9 +8,9 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from widecaps_jax import errors, files
-from widecaps_jax.data import Dataset, description
+from widecaps_jax.data import description
 from widecaps_jax.log import log
-from widecaps_jax.training import build, checkpoints, devices, evaluation, finetune
+from widecaps_jax.training import build, checkpoints, devices, evaluation, finetune, outcomes
 from widecaps_jax.training.experiment import Experiment, prepare
 from widecaps_jax.training.loop import Loop
 from widecaps_jax.training.metrics_log import read_lines
@@ -79,20 +78,33 @@ def _open_run(experiment: Experiment, steps: Steps, folder: RunFolder) -> tuple[
     return state, float(seconds)
 
 
-def _test(experiment: Experiment, loop: Loop) -> Result:
-    labels, logits = experiment.dataset.test.labels, loop.logits("test")
+def _test(experiment: Experiment, loop: Loop, logits: np.ndarray) -> Result:
+    labels = experiment.dataset.test.labels
     result = {"test_accuracy": evaluation.accuracy(logits, labels), "test_examples": len(logits)}
     if description.is_unbalanced(experiment.dataset):
-        result["test_balanced_accuracy"] = evaluation.balanced_accuracy(logits, labels)
+        result["test_balanced_accuracy"] = evaluation.balanced_accuracy(logits.argmax(-1), labels)
+    if logits.shape[1] > 10:
+        result["test_top5_accuracy"] = evaluation.top_k_accuracy(logits, labels, 5)
     if experiment.config.train.flip_average:
         both = jax.nn.softmax(logits) + jax.nn.softmax(loop.logits("test", mirror=True))
         result["test_accuracy_flip_averaged"] = evaluation.accuracy(np.asarray(both), labels)
     return result
 
 
+def _final_scores(experiment: Experiment, loop: Loop, folder: RunFolder) -> Result:
+    """Tests, unless the config says not to, and keeps what the report needs."""
+    name = "test" if experiment.config.train.evaluate_test else "validation"
+    if (split := experiment.dataset.splits.get(name)) is None:
+        return {}
+    logits = loop.logits(name)
+    if devices.is_first_host():
+        outcomes.save(folder.path, name, split, logits)
+    return _test(experiment, loop, logits) if name == "test" else {}
+
+
 def _result(experiment: Experiment, loop: Loop, folder: RunFolder) -> Result:
     config, finished = experiment.config, loop.step == experiment.total_steps
-    result = _test(experiment, loop) if finished and config.train.evaluate_test else {}
+    result = _final_scores(experiment, loop, folder) if finished else {}
     last = (read_lines(folder.path) or [{}])[-1]
     if "validation_accuracy" in last:
         result["validation_accuracy"] = last["validation_accuracy"]
@@ -106,12 +118,7 @@ def _result(experiment: Experiment, loop: Loop, folder: RunFolder) -> Result:
     }
 
 
-def train(
-    config: ConfigDict,
-    workdir: files.PathLike,
-    at_end: Callable[[RunFolder, Dataset, Result], None],
-) -> Result:
-    """`at_end` runs on the first host when training is complete, before `result.json` is written."""
+def train(config: ConfigDict, workdir: files.PathLike) -> Result:
     experiment, folder = prepare(config), RunFolder(workdir)
     config, first = experiment.config, devices.is_first_host()
     if devices.on_any_host(first and _is_finished(experiment, folder)):
@@ -137,6 +144,5 @@ def train(
                 "Stopped at step %d. Run again with a later stop, or none, to resume.", loop.step
             )
         elif first:
-            at_end(folder, experiment.dataset, result)
             folder.write_result(result)
     return result

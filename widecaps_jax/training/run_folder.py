@@ -46,6 +46,7 @@ def _comparable(config: ConfigDict) -> dict[str, Any]:
 class RunFolder:
     def __init__(self, path: files.PathLike) -> None:
         self.path = Path(path).expanduser().absolute()
+        self.report_path = self.path / "report.html"
 
     def _json(self, name: str) -> dict[str, Any] | None:
         try:
@@ -96,6 +97,7 @@ class RunFolder:
 
     def retire_result(self) -> None:
         """Keeps an earlier result under another name while the run goes on."""
+        self.report_path.unlink(missing_ok=True)
         if result := self.result():
             (self.path / "result.json").replace(self.path / f"result-step-{result['steps']}.json")
 

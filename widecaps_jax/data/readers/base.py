@@ -1,6 +1,11 @@
-"""What a reader returns. A reader is a module with `NAME`, `matches(head)` and `read(...)`."""
+"""What a reader returns.
+
+A reader is a module with `NAME`, `matches(path, first bytes)`, `read(source, matching paths,
+options) -> Found`, and `NEEDS_SIBLINGS`: whether one of its files stands for all in its folder.
+"""
 
 import dataclasses
+import re
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -9,6 +14,11 @@ import numpy as np
 
 from widecaps_jax import errors
 from widecaps_jax.data import decode
+from widecaps_jax.data.source import Source
+
+# Headers, as `column_name` spells them.
+_LABEL_COLUMNS = ("label", "labels", "class", "classname", "category", "target", "classid", "y")
+INDEX_COLUMNS = ("", "id", "index", "unnamed0")
 
 
 class Encoded(NamedTuple):
@@ -43,10 +53,16 @@ class Found:
     parts: list[Part]
     class_names: Sequence[str] | None = None
     notes: list[str] = dataclasses.field(default_factory=list)
+    used: list[Path] = dataclasses.field(default_factory=list)  # Files that need no note.
+
+    def ignore(self, what: str, names: Sequence[Any]) -> None:
+        if names:
+            self.notes.append(f"Ignored {what} ({len(names):,}): {errors.listed(names)}.")
 
 
 class ReadOptions(NamedTuple):
     svhn_extra: bool = False
+    norb_viewpoints: str | None = None
 
 
 def as_images(array: np.ndarray, origin: Any) -> np.ndarray:
@@ -108,12 +124,39 @@ def as_labels(array: np.ndarray, origin: Any) -> np.ndarray:
     return array.astype(np.int64) if array.dtype.kind in "biuf" else array.astype(str)
 
 
-def only_version(arrays: dict[Path, np.ndarray]) -> tuple[Path, np.ndarray]:
-    """One of several copies of a file, such as a gzipped and a plain one."""
-    (path, array), *others = arrays.items()
-    for other, copy in others:
-        if not np.array_equal(array, copy):
+def file_sets(
+    source: Source, arrays: dict[Path, np.ndarray], kinds: dict[int, str], needed: list[str]
+) -> dict[str | None, tuple[Path, list[np.ndarray]]]:
+    """For formats with one array a file, whose kind is known by its rank.
+
+    Gives each split's `needed` arrays, and the path of the first. Copies of a file, such as a
+    gzipped and a plain one, count once.
+    """
+    splits: dict[str | None, dict[str, Path]] = {}
+    for path, array in arrays.items():
+        first = splits.setdefault(source.split_of(path), {}).setdefault(kinds[array.ndim], path)
+        if first != path and not np.array_equal(arrays[first], array):
             raise errors.UserError(
-                f"{path} and {other} belong to different data sets. Give the folder of one of them."
+                f"{first} and {path} belong to different data sets. Give the folder of one of them."
             )
-    return path, array
+    for paths in splits.values():
+        if missing := [kind for kind in needed if kind not in paths]:
+            raise errors.UserError(
+                f"{next(iter(paths.values()))} has no {missing[0]} file beside it."
+            )
+    return {
+        s: (paths[needed[0]], [arrays[paths[k]] for k in needed]) for s, paths in splits.items()
+    }
+
+
+def column_name(cell: str) -> str:
+    return re.sub(r"[\W_]+", "", cell.lower())
+
+
+def label_column(names: Sequence[str]) -> int | None:
+    return next((names.index(name) for name in _LABEL_COLUMNS if name in names), None)
+
+
+def label_text(cell: str) -> str:
+    """A spreadsheet's 3.0 is the class 3."""
+    return re.sub(r"^(-?\d+)[.,]0+$", r"\1", cell)

@@ -63,12 +63,10 @@ def _is_pickle(head: bytes) -> bool:
     return re.match(rb"\x80[\x02-\x05]", head) is not None and _KEYS.search(head) is not None
 
 
-def matches(head: bytes) -> bool:
-    return _is_pickle(head)
-
-
-def matches_file(path: Path, head: bytes) -> bool:
+def matches(path: Path, head: bytes) -> bool:
     """Binary batches have no header: they are known by their size, or if damaged by their name."""
+    if _is_pickle(head):
+        return True
     size = path.stat().st_size
     whole = size > 0 and (size % (_PIXELS + 1) == 0 or size % (_PIXELS + 2) == 0)
     binary = whole and head[0] < 100 and any(byte < 9 for byte in head)

@@ -1,6 +1,5 @@
 """IDX, the format of MNIST and Fashion-MNIST."""
 
-import collections
 import math
 import struct
 from pathlib import Path
@@ -15,11 +14,11 @@ NAME = "IDX"
 NEEDS_SIBLINGS = True
 
 
-def matches(head: bytes) -> bool:
+def matches(path: Path, head: bytes) -> bool:
     return head[:4] in (b"\0\0\x08\x01", b"\0\0\x08\x03", b"\0\0\x08\x04")
 
 
-def read_array(path: Path) -> np.ndarray:
+def _read_array(path: Path) -> np.ndarray:
     with open_file(path) as file:
         rank = file.read(4)[3]
         shape = struct.unpack(f">{rank}I", file.read(4 * rank).ljust(4 * rank, b"\0"))
@@ -31,20 +30,13 @@ def read_array(path: Path) -> np.ndarray:
 
 
 def read(source: Source, paths: list[Path], options: base.ReadOptions) -> base.Found:
-    found: dict[str | None, dict[str, dict[Path, np.ndarray]]] = collections.defaultdict(
-        lambda: {"images": {}, "labels": {}}
+    arrays = {path: _read_array(path) for path in paths}
+    sets = base.file_sets(
+        source, arrays, {1: "labels", 3: "images", 4: "images"}, ["images", "labels"]
     )
-    for path in paths:
-        array = read_array(path)
-        found[source.split_of(path)]["labels" if array.ndim == 1 else "images"][path] = array
-    parts = []
-    for split, kinds in found.items():
-        for kind, other in (("images", "labels"), ("labels", "images")):
-            if not kinds[kind]:
-                raise errors.UserError(
-                    f"{next(iter(kinds[other]))} has no file of {kind} beside it."
-                )
-        (path, images), (label_path, labels) = map(base.only_version, kinds.values())
-        origin = f"{path} with {label_path.name}"
-        parts.append(base.Part(split, base.as_images(images, path), labels.astype(int), origin))
-    return base.Found(parts)
+    return base.Found(
+        [
+            base.Part(split, base.as_images(images, path), labels.astype(int), path)
+            for split, (path, (images, labels)) in sets.items()
+        ]
+    )

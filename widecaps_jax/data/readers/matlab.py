@@ -13,7 +13,7 @@ NAME = "MATLAB (SVHN or affNIST)"
 NEEDS_SIBLINGS = False
 
 
-def matches(head: bytes) -> bool:
+def matches(path: Path, head: bytes) -> bool:
     return head.startswith(b"MATLAB")
 
 

@@ -19,7 +19,7 @@ _KINDS = {
 }
 
 
-def matches(head: bytes) -> bool:
+def matches(path: Path, head: bytes) -> bool:
     name_length = int.from_bytes(head[26:28], "little")
     return head.startswith(b"PK\3\4") and head[30 : 30 + name_length].endswith(b".npy")
 

@@ -20,7 +20,7 @@ _IMAGE_COLUMNS = ("img", "image")
 _LABEL_COLUMNS = ("label", "fine_label", "labels", "class")
 
 
-def matches(head: bytes) -> bool:
+def matches(path: Path, head: bytes) -> bool:
     return head.startswith(b"PAR1")
 
 

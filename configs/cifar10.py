@@ -1,0 +1,30 @@
+"""WideCaps on CIFAR-10 with the paper's recipe, which is what the defaults are. Needs a GPU.
+
+widecaps --config=configs/cifar10.py
+widecaps --config=configs/cifar10.py:v3
+
+Variants: the ablation's rows v1 to v5, capsnet and fm_resnet; the control no_capsules; and fast,
+the paper's model under the recipe of cifar10_cpu.
+"""
+
+from ml_collections import ConfigDict
+
+from widecaps_jax.config import default_config, presets, updated
+
+_VARIANTS = {
+    **presets.LADDER,
+    "capsnet": presets.CAPSNET,
+    "fm_resnet": {
+        **presets.FM_RESNET,
+        "optimizer.learning_rate": 0.1,
+        "optimizer.weight_decay": 2e-4,
+        "optimizer.decay_at_epochs": (81, 122),
+        "optimizer.decay_factor": 0.1,
+        "train.epochs": 163,
+    },
+    "fast": {**presets.FAST, "train.epochs": 60},
+}
+
+
+def get_config(variant: str = "") -> ConfigDict:
+    return updated(default_config(), {"data.name": "cifar10", **presets.choose(variant, _VARIANTS)})

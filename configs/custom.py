@@ -1,0 +1,25 @@
+"""A small WideCaps for your own images. Strides, batch size and epochs adapt to the data.
+
+widecaps --config=custom --config.data.path=PATH
+"""
+
+from ml_collections import ConfigDict
+
+from widecaps_jax.config import default_config, presets, updated
+
+
+def get_config() -> ConfigDict:
+    changes = {
+        **presets.FAST,
+        "data.validation_fraction": 0.1,
+        "augment.flip": False,  # A mirrored digit or letter may be another class.
+        "model.stem_widths": (16, 32),
+        "model.stem_strides": None,
+        "model.depths": (1, 2),
+        "model.widths": (64, 128),
+        "model.strides": None,
+        "model.primary_stride": None,
+        "train.batch_size": None,
+        "train.epochs": None,
+    }
+    return updated(default_config(), changes)

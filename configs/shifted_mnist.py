@@ -1,0 +1,23 @@
+"""Digits at random places on a 40×40 canvas: the training set of the affNIST protocol.
+
+widecaps --config=shifted_mnist --workdir=runs/shifted
+widecaps equivariance --workdir=runs/shifted          # affNIST-style, generated here
+widecaps eval --workdir=runs/shifted --data=test.mat  # the real affNIST, if you have it
+
+The variant starcaps is STAR-Caps at the size of starcaps_mnist:cpu.
+"""
+
+from ml_collections import ConfigDict
+
+from widecaps_jax.config import load_config, presets, updated
+
+_PROTOCOL = {"data.name": "mnist", "data.canvas_size": 40, "augment.shift": 6}
+
+
+def get_config(variant: str = "") -> ConfigDict:
+    if presets.choose(variant, {"starcaps": _PROTOCOL}):
+        return updated(load_config("starcaps_mnist:cpu"), _PROTOCOL)
+    return updated(
+        load_config("quickstart"),
+        {**_PROTOCOL, "model.strides": (2, 2), "train.log_every_steps": 50},
+    )

@@ -1,0 +1,82 @@
+"""What a network is made of, and what it costs to run."""
+
+import time
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+
+from widecaps_jax import errors, ops
+from widecaps_jax.data.batches import TrainingBatches
+from widecaps_jax.training import build, devices
+from widecaps_jax.training.experiment import Experiment
+from widecaps_jax.training.steps import Steps
+
+
+class Layer(NamedTuple):
+    name: str
+    shape: tuple[int, ...]
+    has_capsules: bool
+    parameters: int
+
+
+def _forward(experiment: Experiment) -> Callable[[Any], Any]:
+    return lambda variables: experiment.network.apply(
+        variables, jnp.zeros((1, *experiment.info.input_shape))
+    )
+
+
+def layers(experiment: Experiment) -> list[Layer]:
+    """The backbone's layers and those after it, in the order in which they run."""
+    found = []
+
+    def record(call: Callable[..., Any], args: Any, kwargs: Any, context: Any) -> Any:
+        output, path = call(*args, **kwargs), context.module.path
+        if context.method_name == "__call__" and len(path) == 1 + (path[:1] == ("backbone",)):
+            params = experiment.variable_shapes["params"]
+            for name in path:
+                params = params.get(name, {})
+            first = jax.tree.leaves(output)[0]
+            is_capsules = isinstance(output, tuple)
+            shape = (
+                first.shape[3:] if is_capsules and first.shape[1:3] == (1, 1) else first.shape[1:]
+            )
+            found.append(Layer(path[-1], shape, is_capsules, build.count_parameters(params)))
+        return output
+
+    with nn.intercept_methods(record):
+        jax.eval_shape(_forward(experiment), experiment.variable_shapes)
+    return found
+
+
+def forward_flops(experiment: Experiment) -> float:
+    """XLA's count for one image."""
+    forward = _forward(experiment)
+    with ops.use_kernels("xla"):
+        lowered = jax.jit(lambda variables: forward(variables).classes.logit).lower(
+            experiment.variable_shapes
+        )
+    return (lowered.cost_analysis() or lowered.compile().cost_analysis())["flops"]
+
+
+def training_step(experiment: Experiment) -> tuple[int, float]:
+    """The bytes that a step needs on each device, and its seconds, from a few steps that are thrown away."""
+    config, steps = experiment.config, Steps(experiment)
+    variables = build.initial_variables(
+        experiment.network, experiment.info.input_shape, config.seed
+    )
+    state = devices.replicate(steps.initial_state(variables))
+    batch = devices.shard(
+        TrainingBatches(experiment.dataset.train, config.train.batch_size, config.seed).at(0)
+    )
+    seconds = []
+    with errors.memory_explained():
+        step = steps.train.lower(state, batch).compile()  # type: ignore[attr-defined]
+        for _ in range(3):
+            start = time.perf_counter()
+            state, _ = jax.block_until_ready(step(state, batch))
+            seconds.append(time.perf_counter() - start)
+    memory = step.memory_analysis()
+    return memory.temp_size_in_bytes + memory.argument_size_in_bytes, min(seconds)

@@ -1,0 +1,210 @@
+"""Translates a JAX function of a batch of images to ONNX, one primitive at a time."""
+
+import itertools
+import string
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+import onnx
+from jax.extend import core
+from jax.interpreters import partial_eval
+from onnx import helper, numpy_helper
+
+from widecaps_jax import errors
+
+_OPSET, _IR_VERSION = 18, 8
+_SAME = {
+    **{name: name.capitalize() for name in "abs add and ceil cos div erf exp floor log max min mul neg not or pow sign sin sqrt sub tanh".split()},
+    "add_any": "Add", "logistic": "Sigmoid", "stop_gradient": "Identity", "copy": "Identity",
+    "eq": "Equal", "gt": "Greater", "ge": "GreaterOrEqual", "lt": "Less", "le": "LessOrEqual",
+}  # fmt: skip
+_REDUCTIONS = {f"reduce_{name.lower()}": f"Reduce{name}" for name in ("Sum", "Max", "Min", "Prod")}
+
+
+def _type(dtype: Any) -> int:
+    return helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+
+
+class _Graph:
+    """Values are names in the graph, or arrays while they do not depend on the images.
+
+    A method `op_<primitive>(output's type, *inputs, **parameters)` translates that primitive.
+    """
+
+    def __init__(self) -> None:
+        self.nodes: list[onnx.NodeProto] = []
+        self.constants: list[onnx.TensorProto] = []
+        self._names = (f"v{i}" for i in itertools.count())
+        self._batch = self.node("Shape", "images", end=1)
+
+    def node(self, op: str, *inputs: Any, **attributes: Any) -> str:
+        names = []
+        for value in inputs:
+            if not isinstance(value, str):
+                self.constants.append(numpy_helper.from_array(np.asarray(value), next(self._names)))
+            names.append(value if isinstance(value, str) else self.constants[-1].name)
+        self.nodes.append(helper.make_node(op, names, [next(self._names)], **attributes))
+        return self.nodes[-1].output[0]
+
+    def sizes(self, shape: Sequence[Any]) -> Any:
+        """Each size is a number, or a multiple of the batch."""
+        if not any(map(jax.export.is_symbolic_dim, shape)):
+            return np.array(shape, np.int64)
+        (batch,) = jax.export.symbolic_shape(
+            "batch", scope=next(filter(jax.export.is_symbolic_dim, shape)).scope
+        )
+        factors = np.array(
+            [n // batch if jax.export.is_symbolic_dim(n) else 0 for n in shape], np.int64
+        )
+        fixed = np.array([0 if jax.export.is_symbolic_dim(n) else n for n in shape], np.int64)
+        return self.node("Add", self.node("Mul", self._batch, factors), fixed)
+
+    def run(self, jaxpr: Any, constants: Sequence[Any], inputs: Sequence[Any]) -> list[Any]:
+        known = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*constants, *inputs], strict=True))
+
+        def read(variable: Any) -> Any:
+            is_literal = isinstance(variable, core.Literal)
+            return np.asarray(variable.val, variable.aval.dtype) if is_literal else known[variable]
+
+        for equation in jaxpr.eqns:
+            results = self._equation(equation, [read(variable) for variable in equation.invars])
+            known.update(zip(equation.outvars, results, strict=True))
+        return [read(variable) for variable in jaxpr.outvars]
+
+    def _equation(self, equation: Any, inputs: list[Any]) -> list[Any]:
+        name, params, out = equation.primitive.name, equation.params, equation.outvars[0].aval
+        if name != "scan" and (inner := params.get("jaxpr", params.get("call_jaxpr"))) is not None:
+            return self.run(getattr(inner, "jaxpr", inner), getattr(inner, "consts", ()), inputs)
+        if not any(isinstance(x, str) for x in inputs) and not any(
+            map(jax.export.is_symbolic_dim, out.shape)
+        ):
+            results = equation.primitive.bind(*inputs, **params)
+            return results if equation.primitive.multiple_results else [results]
+        if name in _SAME:
+            return [self.node(_SAME[name], *inputs)]
+        if name in _REDUCTIONS:
+            axes = np.array(params["axes"], np.int64)
+            return [self.node(_REDUCTIONS[name], *inputs, axes, keepdims=0, noop_with_empty_axes=1)]
+        if not hasattr(self, f"op_{name}"):
+            raise errors.UserError(
+                f"The model uses the operation {name!r}, which ONNX export does not cover. Export to "
+                "StableHLO instead, with any other file extension."
+            )
+        return [
+            getattr(self, f"op_{name}")(
+                out, *inputs, shapes=[v.aval.shape for v in equation.invars], **params
+            )
+        ]
+
+    def op_convert_element_type(self, out: Any, x: Any, **_: Any) -> str:
+        return self.node("Cast", x, to=_type(out.dtype))
+
+    def op_reshape(self, out: Any, x: Any, **_: Any) -> str:
+        return self.node("Reshape", x, self.sizes(out.shape), allowzero=1)
+
+    op_squeeze = op_reshape
+
+    def op_broadcast_in_dim(
+        self, out: Any, x: Any, *, shapes: Any, broadcast_dimensions: Any, **_: Any
+    ) -> str:
+        kept = dict(zip(broadcast_dimensions, shapes[0], strict=True))
+        aligned = self.node(
+            "Reshape", x, self.sizes([kept.get(axis, 1) for axis in range(out.ndim)]), allowzero=1
+        )
+        return self.node("Expand", aligned, self.sizes(out.shape))
+
+    def op_tile(self, out: Any, x: Any, *, reps: Any, **_: Any) -> str:
+        return self.node("Tile", x, self.sizes(reps))
+
+    def op_transpose(self, out: Any, x: Any, *, permutation: Any, **_: Any) -> str:
+        return self.node("Transpose", x, perm=permutation)
+
+    def op_concatenate(self, out: Any, *parts: Any, dimension: int, **_: Any) -> str:
+        return self.node("Concat", *parts, axis=dimension)
+
+    def op_slice(
+        self, out: Any, x: Any, *, start_indices: Any, limit_indices: Any, strides: Any, **_: Any
+    ) -> str:
+        bounds = (start_indices, limit_indices, range(out.ndim), strides or [1] * out.ndim)
+        return self.node("Slice", x, *map(self.sizes, bounds))
+
+    def op_pad(self, out: Any, x: Any, value: Any, *, padding_config: Any, **_: Any) -> str:
+        before, after, _between = zip(*padding_config, strict=True)
+        return self.node("Pad", x, self.sizes(before + after), value)
+
+    def op_select_n(self, out: Any, which: Any, if_false: Any, if_true: Any, **_: Any) -> str:
+        return self.node("Where", which, if_true, if_false)
+
+    def op_ne(self, out: Any, x: Any, y: Any, **_: Any) -> str:
+        return self.node("Not", self.node("Equal", x, y))
+
+    def op_square(self, out: Any, x: Any, **_: Any) -> str:
+        return self.node("Mul", x, x)
+
+    def op_integer_pow(self, out: Any, x: Any, *, y: int, **_: Any) -> str:
+        return self.node("Pow", x, np.float32(y))
+
+    def op_rsqrt(self, out: Any, x: Any, **_: Any) -> str:
+        return self.node("Reciprocal", self.node("Sqrt", x))
+
+    def op_log1p(self, out: Any, x: Any, **_: Any) -> str:
+        return self.node("Log", self.node("Add", x, np.float32(1)))
+
+    def op_expm1(self, out: Any, x: Any, **_: Any) -> str:
+        return self.node("Sub", self.node("Exp", x), np.float32(1))
+
+    def op_dot_general(
+        self, out: Any, x: Any, y: Any, *, shapes: Any, dimension_numbers: Any, **_: Any
+    ) -> str:
+        (x_summed, y_summed), (x_batch, y_batch) = dimension_numbers
+        letters = iter(string.ascii_lowercase)
+        left = [next(letters) for _ in shapes[0]]
+        shared = dict(zip([*y_summed, *y_batch], [*x_summed, *x_batch], strict=True))
+        right = [
+            left[shared[axis]] if axis in shared else next(letters)
+            for axis in range(len(shapes[1]))
+        ]
+        kept = [left[axis] for axis in x_batch] + [
+            c for c in left + right if (c in left) != (c in right)
+        ]
+        return self.node(
+            "Einsum", x, y, equation=f"{''.join(left)},{''.join(right)}->{''.join(kept)}"
+        )
+
+    def op_conv_general_dilated(self, out: Any, x: Any, kernel: Any, **params: Any) -> str:
+        x_order, kernel_order, out_order = params["dimension_numbers"]
+        y = self.node(
+            "Conv",
+            self.node("Transpose", x, perm=x_order),
+            self.node("Transpose", kernel, perm=kernel_order),
+            strides=params["window_strides"],
+            pads=np.array(params["padding"]).T.ravel().tolist(),
+            dilations=params["rhs_dilation"],
+            group=params["feature_group_count"],
+        )
+        return self.node("Transpose", y, perm=np.argsort(out_order).tolist())
+
+
+def convert(
+    function: Callable[[jax.Array], jax.Array], image_shape: tuple[int, ...]
+) -> onnx.ModelProto:
+    """A model from uint8 `images` to float32 `probabilities`, for any batch size."""
+    images = jax.ShapeDtypeStruct((*jax.export.symbolic_shape("batch"), *image_shape), np.uint8)
+    traced = jax.make_jaxpr(function)(images)
+    jaxpr, _ = partial_eval.dce_jaxpr(traced.jaxpr, [True], instantiate=True)
+    graph = _Graph()
+    [result] = graph.run(jaxpr, traced.consts, ["images"])
+    nodes = [*graph.nodes, helper.make_node("Identity", [result], ["probabilities"])]
+    inputs = [helper.make_tensor_value_info("images", _type(np.uint8), ["batch", *image_shape])]
+    shape = ["batch", traced.out_avals[0].shape[1]]
+    outputs = [helper.make_tensor_value_info("probabilities", _type(np.float32), shape)]
+    model = helper.make_model(
+        helper.make_graph(nodes, "widecaps", inputs, outputs, graph.constants),
+        opset_imports=[helper.make_opsetid("", _OPSET)],
+        ir_version=_IR_VERSION,
+        producer_name="widecaps_jax",
+    )
+    onnx.checker.check_model(model)
+    return model

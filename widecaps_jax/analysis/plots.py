@@ -1,0 +1,60 @@
+"""The plots' shared style, and line plots."""
+
+import functools
+import io
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from typing import ParamSpec, TypeVar
+
+import matplotlib
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+P = ParamSpec("P")
+T = TypeVar("T")
+Lines = Mapping[str, tuple[Sequence[float], Sequence[float]]]
+_STYLE = {
+    "text.parse_math": False,  # A class named $x_1$ stays text.
+    "text.usetex": False,
+    "font.size": 9,
+    "axes.titlesize": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "legend.frameon": False,
+}
+
+
+def styled(function: Callable[P, T]) -> Callable[P, T]:
+    @functools.wraps(function)
+    def wrapper(*args: P.args, **kwargs: P.kwargs) -> T:
+        with matplotlib.rc_context(_STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
+            warnings.filterwarnings("ignore", "Glyph .* missing")
+            return function(*args, **kwargs)
+
+    return wrapper
+
+
+def short(text: str, most: int = 26) -> str:
+    return text if len(text) <= most else f"{text[: most // 2]}…{text[-(most // 2 - 1) :]}"
+
+
+@styled
+def png(figure: Figure) -> bytes:
+    content = io.BytesIO()
+    figure.savefig(content, format="png", dpi=130, metadata={"Software": None})
+    return content.getvalue()
+
+
+def draw_lines(axis: Axes, lines: Lines, x_label: str, y_label: str) -> None:
+    drawn = [axis.plot(x, y, marker="." if len(x) < 30 else "")[0] for x, y in lines.values()]
+    axis.set(xlabel=x_label, ylabel=y_label)
+    axis.grid(alpha=0.25)
+    if len(lines) > 1:
+        axis.legend(drawn, [short(name) for name in lines])
+
+
+@styled
+def line_plot(lines: Lines, x_label: str, y_label: str) -> Figure:
+    figure = Figure(figsize=(3.8, 2.7), layout="constrained")
+    draw_lines(figure.subplots(), lines, x_label, y_label)
+    return figure

@@ -1,0 +1,32 @@
+"""`equivariance`: measures a run beside its untrained self, and beside a baseline if given."""
+
+from widecaps_jax.analysis import equivariance, equivariance_plots, report, scores
+from widecaps_jax.commands import common
+from widecaps_jax.log import log
+from widecaps_jax.training.model import load
+from widecaps_jax.training.run_folder import RunFolder
+
+
+def run(
+    workdir: str,
+    data: str | None = None,
+    baseline: str | None = None,
+    examples: int = equivariance.EXAMPLES,
+    routing: str | None = None,
+) -> None:
+    folder, model = RunFolder(workdir), load(workdir, routing=routing)
+    subjects = {"trained": model, "untrained": model} | (
+        {"baseline": load(baseline)} if baseline else {}
+    )
+    measured = {}
+    for name, subject in subjects.items():
+        split = scores.examples_for(subject, data).limited(examples, seed=0)
+        log.info("Measuring the %s network on %d images.", name, len(split))
+        measured[name] = equivariance.measure(subject, split, untrained=name == "untrained")
+    if not baseline:
+        log.info(
+            "For a control, train with --config.model.routing=none and pass that run as --baseline."
+        )
+    equivariance_plots.store(folder.path, measured)
+    report.write_report(folder, routing)
+    common.print_table(equivariance_plots.summary_rows(measured))

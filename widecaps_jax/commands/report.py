@@ -1,0 +1,10 @@
+"""`report`: writes `report.html` again."""
+
+from widecaps_jax.analysis import report
+from widecaps_jax.training.run_folder import RunFolder
+
+
+def run(workdir: str, routing: str | None = None) -> None:
+    folder = RunFolder(workdir)
+    report.write_report(folder, routing)
+    print(folder.report_path)

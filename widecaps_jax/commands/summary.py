@@ -1,0 +1,39 @@
+"""`summary`: a config's layers and what it will cost, without training."""
+
+import math
+from collections.abc import Mapping
+
+from widecaps_jax import hardware
+from widecaps_jax.analysis import cost
+from widecaps_jax.commands import common
+from widecaps_jax.data import description
+from widecaps_jax.training import experiment as experiments
+from widecaps_jax.training.progress import duration
+
+
+def run(config: str, overrides: Mapping[str, str] | None = None) -> None:
+    experiment = experiments.prepare(common.config_from(config, overrides))
+    options = experiment.config
+    print(*description.describe(experiment.dataset), sep="\n", end="\n\n")
+    rows: list[list[object]] = [["Layer", "Output", "Capsules", "Parameters"]]
+    for layer in cost.layers(experiment):
+        capsules = f"{math.prod(layer.shape[:-1]):,}" if layer.has_capsules else ""
+        rows.append(
+            [layer.name, "×".join(map(str, layer.shape)), capsules, f"{layer.parameters:,}"]
+        )
+    common.print_table(rows, left=2)
+    print(f"\nParameters: {experiment.parameters:,}")
+    print(f"Routing: {options.model.routing}; loss: {options.loss.name}")
+    print(
+        f"FLOPs: {cost.forward_flops(experiment) / 1e6:,.1f} M an image forward, about 3 times that to train",
+        flush=True,
+    )
+    memory, seconds = cost.training_step(experiment)
+    epoch = seconds * experiment.steps_per_epoch
+    print(
+        f"Memory: {memory / 2**20:,.0f} MiB a device for a training step of batch {options.train.batch_size}"
+    )
+    print(
+        f"Time: about {duration(epoch)} an epoch, and {duration(epoch * options.train.epochs)} for "
+        f"{options.train.epochs} epochs, on {hardware.describe()}"
+    )

@@ -1,0 +1,153 @@
+"""Usage: widecaps [COMMAND] [FLAGS]        (or: python -m widecaps_jax.main ...)
+
+  --config=NAME_OR_FILE[:VARIANT] [--config.KEY=VALUE ...] [--workdir=DIR]
+                                        train and test; run it again to resume
+  summary --config=...                  layers, parameters, FLOPs, memory and time
+  eval --workdir=DIR [--data=PATH] [--json]
+  predict --workdir=DIR [--top_k=K] FILE_OR_FOLDER...
+  explain --workdir=DIR --out=FILE.png IMAGE...
+  export --workdir=DIR --out=FILE       ONNX for FILE.onnx, else StableHLO
+  report --workdir=DIR                  write report.html again
+  check-routing SPEC                    test a router: a name, or file.py:function
+  sweep --config=... --over=KEY=A,B ... --workdir=DIR
+  equivariance --workdir=DIR [--baseline=DIR]
+
+Start with: widecaps --config=quickstart
+"""
+
+import importlib
+import os
+import sys
+from typing import Any
+
+from absl import flags
+
+from widecaps_jax import errors, log
+
+_CONFIG, _RUN = ("config", "overrides"), ("workdir", "routing")
+_HOSTS = ("coordinator", "num_processes", "process_id", "host_timeout")
+# Each command's module under `commands/`, what it requires, and what else it takes.
+_COMMANDS = {
+    "train": ("train", ["config"], [*_CONFIG, "workdir", *_HOSTS]),
+    "summary": ("summary", ["config"], [*_CONFIG]),
+    "eval": ("evaluate", ["workdir"], [*_RUN, "data", "json"]),
+    "predict": ("predict", ["workdir", "paths"], [*_RUN, "paths", "top_k"]),
+    "explain": ("explain", ["workdir", "out", "paths"], [*_RUN, "out", "paths"]),
+    "export": ("export", ["workdir", "out"], [*_RUN, "out"]),
+    "report": ("report", ["workdir"], [*_RUN]),
+    "check-routing": ("check_routing", ["paths"], ["paths"]),
+    "sweep": (
+        "sweep",
+        ["workdir"],
+        [*_CONFIG, "workdir", "over", "sweep", "shard", "equivariance"],
+    ),
+    "equivariance": ("equivariance", ["workdir"], [*_RUN, "data", "baseline", "examples"]),
+}
+_SPELLINGS = {"paths": "files or names after it", "overrides": "--config.KEY=VALUE"}
+
+
+def _define_flags() -> flags.FlagValues:
+    values = flags.FlagValues()
+    for name, meaning in {
+        "config": "A config file, or a packaged config's name.",
+        "workdir": "The run folder. Training's default is under runs/.",
+        "data": "Labelled data to use instead of the run's test split.",
+        "out": "The file to write.",
+        "routing": "Where the run's own router now is: file.py:name.",
+        "sweep": "A file that defines the sweep.",
+        "shard": "I/N: do part I (from 0) of N of the sweep. A Slurm array sets it.",
+        "baseline": "Another run to measure beside this one.",
+        "coordinator": "HOST:PORT of process 0, to train on several hosts.",
+    }.items():
+        flags.DEFINE_string(name, None, meaning, flag_values=values)
+    for name, meaning, least in (
+        ("top_k", "How many classes to give for each image.", 1),
+        ("examples", "How many test images to measure equivariance on.", 4),
+        ("num_processes", "How many hosts train together.", 1),
+        ("process_id", "This host's number, from 0.", 0),
+        ("host_timeout", "Seconds of silence after which a host counts as dead.", 1),
+    ):
+        flags.DEFINE_integer(name, None, meaning, lower_bound=least, flag_values=values)
+    flags.DEFINE_multi_string("over", None, "KEY=A,B: values to sweep over.", flag_values=values)
+    flags.DEFINE_bool("json", None, "Print one JSON object.", flag_values=values)
+    flags.DEFINE_bool(
+        "equivariance", None, "Add equivariance measures to a sweep.", flag_values=values
+    )
+    return values
+
+
+def _take_overrides(arguments: list[str]) -> tuple[dict[str, str], list[str]]:
+    """Separates `--config.KEY=VALUE` from the rest, wherever it stands."""
+    overrides, rest, pending = {}, [], list(arguments)
+    while pending:
+        argument = pending.pop(0)
+        if not argument.startswith("--config."):
+            rest.append(argument)
+            continue
+        key, equals, value = argument.removeprefix("--config.").partition("=")
+        if not equals:
+            value = pending.pop(0) if pending and not pending[0].startswith("--") else "True"
+        overrides[key] = value
+    return overrides, rest
+
+
+def _parse(arguments: list[str]) -> tuple[str, dict[str, Any]]:
+    """The command's module, and its keyword arguments."""
+    values, (overrides, rest) = _define_flags(), _take_overrides(arguments)
+    try:
+        words = values(["widecaps", *rest])[1:]
+    except flags.UnrecognizedFlagError as error:
+        raise errors.unknown_name(
+            "flag", f"--{error.flagname}", [f"--{n}" for n in values]
+        ) from None
+    except flags.Error as error:
+        raise errors.UserError(str(error)) from None
+    command, *paths = words or ["train"]
+    if command not in _COMMANDS:
+        raise errors.unknown_name("command", command, _COMMANDS)
+    module, required, allowed = _COMMANDS[command]
+    given = {name: values[name].value for name in values if values[name].present}
+    given |= {name: value for name, value in (("paths", paths), ("overrides", overrides)) if value}
+    for problem, names in (
+        ("does not take", [name for name in given if name not in allowed]),
+        ("needs", [name for name in required if not given.get(name)]),
+    ):
+        if names:
+            spelt = _SPELLINGS.get(names[0], f"--{names[0]}")
+            raise errors.UserError(f"The command {command} {problem} {spelt}. See widecaps --help.")
+    return module, given
+
+
+def main(arguments: list[str] | None = None) -> int:
+    """Runs one command, and returns the exit status."""
+    arguments = sys.argv[1:] if arguments is None else arguments
+    if not arguments or {"-h", "--help", "--helpfull"} & set(arguments):
+        values = _define_flags()
+        meanings = "".join(f"  --{name:<15}{values[name].help}\n" for name in values)
+        print(f"{__doc__}\nFlags:\n{meanings}", end="")
+        return 0 if arguments else 2
+    try:
+        with log.to_stderr():
+            module, keywords = _parse(arguments)
+            return importlib.import_module(f"widecaps_jax.commands.{module}").run(**keywords) or 0
+    except (errors.UserError, errors.DivergedError, errors.HostLostError) as error:
+        print(f"Error: {error}", file=sys.stderr)
+        return error.exit_status
+    except KeyboardInterrupt as error:
+        print(str(error) or "Interrupted.", file=sys.stderr)
+        return 128 + getattr(error, "signal", 2)
+    except BrokenPipeError:  # As in `widecaps predict ... | head`.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+
+
+def run_program() -> None:
+    """The entry point. Unlike `main`, it may tune and end the process."""
+    from widecaps_jax import process
+
+    process.tune()
+    process.leave(main())
+
+
+if __name__ == "__main__":
+    run_program()

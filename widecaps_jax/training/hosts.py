@@ -1,0 +1,54 @@
+"""Joins the processes of a run on several hosts."""
+
+import contextlib
+import os
+import re
+from collections.abc import Iterator
+
+import jax
+
+from widecaps_jax import errors
+
+_LOOPBACK = ("localhost", "127.0.0.1", "[::1]")
+
+
+def join(
+    coordinator: str | None, num_processes: int | None, process_id: int | None, timeout: int
+) -> None:
+    """By the arguments; or else, under `srun` with several tasks, by Slurm's variables."""
+    in_slurm = int(os.environ.get("SLURM_STEP_NUM_TASKS", "1")) > 1
+    if (coordinator, num_processes, process_id) == (None, None, None) and not in_slurm:
+        return
+    if not in_slurm and (coordinator is None or num_processes is None or process_id is None):
+        raise errors.UserError(
+            "Several hosts need --coordinator, --num_processes and --process_id."
+        )
+    if coordinator and not re.fullmatch(r".+:\d+", coordinator):
+        raise errors.UserError(f"--coordinator must be HOST:PORT, not {coordinator!r}.")
+    if num_processes and process_id and process_id >= num_processes:
+        raise errors.UserError(f"--process_id counts from 0, so it must be below {num_processes}.")
+    local = coordinator is not None and coordinator.rpartition(":")[0] in _LOOPBACK
+    jax.config.update("jax_enable_preemption_service", False)  # We handle SIGTERM ourselves.
+    jax.distributed.initialize(
+        coordinator,
+        num_processes,
+        process_id,
+        cluster_detection_method="slurm" if in_slurm else "deactivate",
+        coordinator_bind_address=coordinator if local else None,
+        heartbeat_timeout_seconds=timeout,
+    )
+
+
+@contextlib.contextmanager
+def loss_explained() -> Iterator[None]:
+    """Names the failure that follows when another host is gone."""
+    try:
+        yield
+    except (RuntimeError, ValueError) as error:
+        if not jax.distributed.is_initialized() or not re.search(
+            "Gloo|NCCL|UNAVAILABLE", str(error)
+        ):
+            raise
+        raise errors.HostLostError(
+            "Lost contact with another host; see its log. Run the same command on all to resume."
+        ) from error
