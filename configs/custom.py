@@ -18,6 +18,7 @@ def get_config() -> ConfigDict:
         "model.depths": (1, 2),
         "model.widths": (64, 128),
         "model.strides": None,
+        "model.init": "he_normal",
         "model.primary_stride": None,
         "train.batch_size": None,
         "train.epochs": None,

@@ -15,6 +15,8 @@ FIXED = {
     "model.widths": (128, 256),
     "model.strides": (1, 2),
     "model.inner_ratios": (0.25, 0.5),
+    "model.init": "identity",
+    "train.flip_average": False,
     "optimizer.learning_rate": 0.03,
     "optimizer.adam_learning_rate": 0.01,
 }
