@@ -12,7 +12,12 @@ from ml_collections import ConfigDict
 
 from widecaps_jax.config import default_config, presets, updated
 
-_CPU = {**presets.starcaps_sizes(32, 4, 4, 4), "train.epochs": 8, "train.batch_size": 64}
+_CPU = {
+    **presets.starcaps_sizes(64, 4, 6, 8),
+    "model.padding": "VALID",
+    "train.epochs": 8,
+    "train.batch_size": 64,
+}
 
 
 def get_config(variant: str = "") -> ConfigDict:

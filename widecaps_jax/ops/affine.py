@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float
 
 from widecaps_jax.ops import backend, native
@@ -65,19 +66,23 @@ def channel_sums(x: Float[Array, "batch ... channels"]) -> Sums:
     return Sums(x.sum(pixels), jnp.square(x).sum(pixels))
 
 
-def evaluate(first: Affine, second: Affine | None = None, *, relu: bool = False) -> Array:
-    """`first + second`, then ReLU if asked, computed in float32 and stored like `first.x`."""
+def evaluate(
+    first: Affine, second: Affine | None = None, *, relu: bool = False, leak: float = 0
+) -> Array:
+    """`first + second`, then (leaky) ReLU if asked, computed in float32 and stored like `first.x`."""
     x = first.x
     per_image = functools.partial(jnp.broadcast_to, shape=(x.shape[0], x.shape[-1]))
     scale = per_image(first.scale)
     shift = per_image(first.shift + second.shift if second else first.shift)
     if backend.current_kernels(x.dtype) == "native":
         z, z_scale = (_flat(second.x), per_image(second.scale)) if second else (None, None)
-        return _native_affine(relu, _flat(x), scale, z, z_scale, shift).reshape(x.shape)
+        return _native_affine(leak if relu else 1, _flat(x), scale, z, z_scale, shift).reshape(
+            x.shape
+        )
     y = x * _over_pixels(scale, x) + _over_pixels(shift, x)
     if second:
         y += second.x * _over_pixels(per_image(second.scale), x)
-    return (jax.nn.relu(y) if relu else y).astype(x.dtype)
+    return (jnp.where(y <= 0, leak * y, y) if relu else y).astype(x.dtype)
 
 
 @jax.custom_vjp
@@ -92,18 +97,22 @@ _native_sums.defvjp(
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
-def _native_affine(relu: bool, x: Array, scale: Array, z: Any, z_scale: Any, shift: Array) -> Array:
-    return native.call("affine", [x, scale, z, z_scale, shift], [x.shape], relu=relu)[0]
+def _native_affine(
+    slope: float, x: Array, scale: Array, z: Any, z_scale: Any, shift: Array
+) -> Array:
+    return native.call("affine", [x, scale, z, z_scale, shift], [x.shape], slope=np.float32(slope))[
+        0
+    ]
 
 
-def _affine_forward(relu: bool, *inputs: Any) -> tuple[Array, Any]:
-    y = _native_affine(relu, *inputs)
-    return y, (*inputs[:4], y if relu else None)
+def _affine_forward(slope: float, *inputs: Any) -> tuple[Array, Any]:
+    y = _native_affine(slope, *inputs)
+    return y, (*inputs[:4], None if slope == 1 else y)
 
 
-def _affine_backward(relu: bool, saved: Any, dy: Array) -> tuple[Any, ...]:
+def _affine_backward(slope: float, saved: Any, dy: Array) -> tuple[Any, ...]:
     shapes = [getattr(x, "shape", None) for x in (*saved[:4], saved[1])]
-    return tuple(native.call("affine_gradient", [*saved, dy], shapes, aliases={5: 0}, relu=relu))
+    return tuple(native.call("affine_gradient", [*saved, dy], shapes, slope=np.float32(slope)))
 
 
 _native_affine.defvjp(_affine_forward, _affine_backward)

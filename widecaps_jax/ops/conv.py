@@ -4,8 +4,10 @@ import functools
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.custom_derivatives import SymbolicZero
 from jaxtyping import Array, Float
 
 from widecaps_jax.ops import affine, backend, native, portable_conv
@@ -68,7 +70,7 @@ def _forward(plan: _Plan, x: Any, kernel: Any, bias: Any) -> tuple[Any, Any]:
 def _backward(plan: _Plan, saved: Any, cotangents: Any) -> tuple[Any, Array, Any]:
     x, kernel, bias, y, skip_dx = saved
     dy, dsums = jax.tree.map(
-        lambda d: d if isinstance(d, jax.Array) else jax.numpy.zeros(d.shape, d.dtype), cotangents
+        lambda d: jnp.zeros(d.shape) if isinstance(d, SymbolicZero) else d, cotangents
     )
     dx, dkernel, dbias = native.call(
         "conv_gradient",

@@ -28,6 +28,7 @@ class GridConv(nn.Module):
     side: int
     features: int
     size: int
+    leaky_relu: bool = False
 
     @nn.compact
     def __call__(self, x: Float[Array, "batch groups inputs"], train: bool) -> Array:
@@ -51,7 +52,6 @@ class GridConv(nn.Module):
             )
             moments = sums.sum((1, 4)) / (batch * pixels)
         scale, shift = BatchNorm((self.count, self.features), name="norm")(moments)
-        y = affine.evaluate(
-            affine.Affine(y, jnp.repeat(scale.ravel(), pixels), jnp.repeat(shift.ravel(), pixels))
-        )
+        normed = affine.Affine(y, *(jnp.repeat(x.ravel(), pixels) for x in (scale, shift)))  # type: ignore[arg-type]
+        y = affine.evaluate(normed, relu=self.leaky_relu, leak=0.01)
         return y.reshape(batch, self.count, self.features * pixels)

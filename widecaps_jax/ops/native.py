@@ -71,13 +71,11 @@ def call(
     kernel: str,
     inputs: Sequence[jax.Array | None],
     output_shapes: Sequence[Sequence[int] | None],
-    *,
-    aliases: dict[int, int] | None = None,
     **attributes: Any,
 ) -> list[Any]:
     """Runs a kernel on float32 arrays. None stands for an input or output that is left out."""
     shapes = [jax.ShapeDtypeStruct((0,) if s is None else s, jnp.float32) for s in output_shapes]
-    outputs = jax.ffi.ffi_call(
-        f"widecaps_{kernel}", shapes, vmap_method="sequential", input_output_aliases=aliases
-    )(*(jnp.zeros(0, jnp.float32) if x is None else x for x in inputs), **attributes)
+    outputs = jax.ffi.ffi_call(f"widecaps_{kernel}", shapes, vmap_method="sequential")(
+        *(jnp.zeros(0, jnp.float32) if x is None else x for x in inputs), **attributes
+    )
     return [None if s is None else y for s, y in zip(output_shapes, outputs, strict=True)]

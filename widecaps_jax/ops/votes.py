@@ -1,4 +1,4 @@
-"""The two heavy steps of a capsule layer: forming the votes, and summing their directions."""
+"""The heavy steps of a capsule layer: forming the votes, and summing over them."""
 
 import math
 from typing import Any
@@ -50,6 +50,18 @@ def unit_sums(votes: Float[Array, "*batch children parents dim"]) -> affine.Sums
     return affine.Sums(*(x.reshape(shape) for x in _native_unit_sums(_rows(votes, 3))))
 
 
+def attention_sums(
+    scores: Float[Array, "*batch parents positions dim"],
+    votes: Float[Array, "*batch #parents positions dim"],
+) -> list[Array]:
+    """For a = sigmoid(scores): Σ a ⊙ votes and Σ a over the positions, and Σ a over dim."""
+    if backend.current_kernels(scores.dtype) != "native":
+        a = jax.nn.sigmoid(scores)
+        return [(a * votes).sum(-2), a.sum(-2), a.sum(-1)]
+    sums = _native_attention_sums(_rows(scores, 3), _rows(votes, 3))
+    return [x.reshape(*scores.shape[:-2], x.shape[-1]) for x in sums]
+
+
 @jax.custom_vjp
 def _native_product(x: Array, weights: Array) -> Array:
     return native.call("grouped_product", [x, weights], [(*x.shape[:2], weights.shape[2])])[0]
@@ -74,5 +86,19 @@ _native_unit_sums.defvjp(
     lambda votes: (_native_unit_sums(votes), votes),
     lambda votes, d: tuple(
         native.call("unit_sums_gradient", [votes, *d], [votes.shape], epsilon=vectors.EPSILON)
+    ),
+)
+
+
+@jax.custom_vjp
+def _native_attention_sums(scores: Array, votes: Array) -> list[Array]:
+    pooled = (*scores.shape[:2], scores.shape[3])
+    return native.call("attention_sums", [scores, votes], [pooled, pooled, scores.shape[:3]])
+
+
+_native_attention_sums.defvjp(
+    lambda *inputs: (_native_attention_sums(*inputs), inputs),
+    lambda inputs, d: tuple(
+        native.call("attention_sums_gradient", [*inputs, *d], [x.shape for x in inputs])
     ),
 )

@@ -15,7 +15,7 @@ from jaxtyping import Array, Float
 
 from widecaps_jax import errors
 from widecaps_jax.ops.grid import GridConv
-from widecaps_jax.ops.votes import grouped_product
+from widecaps_jax.ops.votes import attention_sums, grouped_product
 from widecaps_jax.routing import base
 
 _BOTTLENECK = 4  # Channels inside an estimator, and hidden units of a router.
@@ -64,7 +64,8 @@ Pairs = Float[Array, "batch pairs features"]  # Features are window positions ×
 class AttentionEstimators(nn.Module):
     """One small network for each pair of child type and parent type, all run at once.
 
-    The window's positions are the channels of an image as large as the pose matrix.
+    The window's positions are the channels of an image as large as the pose matrix. The
+    attention is the sigmoid of the result, which keeps the rule's division safe.
     """
 
     side: int
@@ -74,10 +75,9 @@ class AttentionEstimators(nn.Module):
     def __call__(
         self, votes: Float[Array, "batch groups features"], pairs: int, train: bool
     ) -> Pairs:
-        x = GridConv(pairs, self.side, _BOTTLENECK, 1, name="reduce")(votes, train)
-        x = GridConv(pairs, self.side, _BOTTLENECK, 3, name="mix")(nn.leaky_relu(x), train)
-        x = GridConv(pairs, self.side, self.positions, 1, name="expand")(nn.leaky_relu(x), train)
-        return nn.sigmoid(x)
+        x = GridConv(pairs, self.side, _BOTTLENECK, 1, True, name="reduce")(votes, train)
+        x = GridConv(pairs, self.side, _BOTTLENECK, 3, True, name="mix")(x, train)
+        return GridConv(pairs, self.side, self.positions, 1, name="expand")(x, train)
 
 
 class GateLogits(nn.Module):
@@ -126,21 +126,24 @@ class StarRouter(base.Router):
         votes = votes.transpose(0, 2, 3, 1, 4)  # [batch, types, parents or 1, positions, dim]
         shape = (batch, types, parents, positions, dim)
 
-        attention = jnp.ones(shape)
         if self.attention:
             estimators = AttentionEstimators(side, positions, name="estimators")
-            attention = estimators(
+            scores = estimators(
                 votes.reshape(batch, types * voted_for, positions * dim), pairs, train
-            ).reshape(shape)
+            )
+            weighted, weights, evidence = attention_sums(scores.reshape(shape), votes)
+        else:
+            votes = jnp.broadcast_to(votes, shape)
+            weighted, evidence = votes.sum(-2), votes.sum(-1)
+            weights = jnp.full_like(weighted, positions)
         gates = jnp.ones(shape[:3])
         if self.router:
-            evidence = jnp.broadcast_to(attention if self.attention else votes, shape).mean(-1)
-            logits = GateLogits(name="gates")(evidence.reshape(batch, pairs, positions))
+            logits = GateLogits(name="gates")(evidence.reshape(batch, pairs, positions) / dim)
             key = self.make_rng("routing") if train else None
             gates = straight_through_gate(logits, key).reshape(shape[:3])
         self.sow("diagnostics", "open_gates", gates.mean())
 
         # `straight_through_routing`, with each window summed first: its positions share one gate.
-        sums = (base.weighted_sum(gates, x.sum(-2)) for x in (attention * votes, attention))
-        routed = _parents(*sums, jnp.tile(gates, (1, positions, 1)))  # type: ignore[call-arg]
+        sums = base.weighted_sum(gates, weighted), base.weighted_sum(gates, weights)
+        routed = _parents(*sums, jnp.tile(gates, (1, positions, 1)))
         return jax.tree.map(lambda x: x.reshape(*leading, *x.shape[1:]), routed)

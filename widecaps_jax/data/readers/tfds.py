@@ -2,6 +2,7 @@
 
 import functools
 import importlib.util
+import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -126,11 +127,11 @@ def read(source: Source, paths: list[Path], options: base.ReadOptions) -> base.F
     return found
 
 
-def _prepared(name: str) -> Any:
+def _prepared(name: str, data_dir: str | None) -> Any:
     """Downloads and prepares the data set, which for most needs TensorFlow."""
     tfds = _tfds()
     try:
-        builder = tfds.builder(name, file_format="array_record")
+        builder = tfds.builder(name, data_dir=data_dir, file_format="array_record")
     except tfds.core.DatasetNotFoundError:
         raise errors.unknown_name(
             "TFDS data set", name, tfds.list_builders(with_community_datasets=False)
@@ -147,12 +148,12 @@ def _prepared(name: str) -> Any:
 
 
 def read_named(name: str) -> base.Found:
-    tfds = _tfds()
+    tfds, data_dir = _tfds(), os.environ.get("TFDS_DATA_DIR")  # TFDS reads it only on import.
     try:
         try:
-            builder = tfds.core.read_only_builder.builder_from_files(name)
+            builder = tfds.core.read_only_builder.builder_from_files(name, data_dir=data_dir)
         except tfds.core.DatasetNotFoundError:
-            builder = _prepared(name)
+            builder = _prepared(name, data_dir)
     except errors.UserError:
         raise
     except Exception as error:

@@ -50,7 +50,7 @@ inline const float* DataOrNull(const Input& x) {
 }
 
 inline ffi::Error Affine(ffi::ThreadPool pool, Input x_in, Input x_scale, Input z_in, Input z_scale,
-                         Input shift, bool relu, Output y_out) {
+                         Input shift, float slope, Output y_out) {
   const int pixels = x_in.dimensions()[1], channels = x_in.dimensions()[2];
   const float *x = x_in.typed_data(), *z = DataOrNull(z_in);
   const float *a = x_scale.typed_data(), *b = z_scale.typed_data(), *s = shift.typed_data();
@@ -62,16 +62,15 @@ inline ffi::Error Affine(ffi::ThreadPool pool, Input x_in, Input x_scale, Input 
       for (; i < end; i += channels) {
         T value = Load<T>(x + i) * xs + offset;
         if (z) value += Load<T>(z + i) * zs;
-        Store(y + i, relu ? Relu(value) : value);
+        Store(y + i, Relu(value, slope));
       }
     });
   });
   return ffi::Error::Success();
 }
 
-// dx may be the same memory as dy.
 inline ffi::Error AffineGradient(ffi::ThreadPool pool, Input x_in, Input x_scale, Input z_in,
-                                 Input z_scale, Input y_in, Input dy_in, bool relu, Output dx_out,
+                                 Input z_scale, Input y_in, Input dy_in, float slope, Output dx_out,
                                  Output dx_scale, Output dz_out, Output dz_scale, Output dshift) {
   const int pixels = x_in.dimensions()[1], channels = x_in.dimensions()[2];
   const float *x = x_in.typed_data(), *z = DataOrNull(z_in), *y = y_in.typed_data();
@@ -86,7 +85,7 @@ inline ffi::Error AffineGradient(ffi::ThreadPool pool, Input x_in, Input x_scale
       T sum = zero, with_x = zero, with_z = zero;
       for (; i < end; i += channels) {
         T g = Load<T>(dy + i);
-        if (relu) g = ReluGradient(g, Load<T>(y + i));
+        if (slope != 1) g = ReluGradient(g, Load<T>(y + i), slope);
         sum += g;
         with_x += g * Load<T>(x + i);
         Store(dx + i, g * xs);

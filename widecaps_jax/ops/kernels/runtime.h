@@ -45,13 +45,13 @@ inline void Store(float* p, T value) {
 
 // Lets NaN through, so that a diverged run is noticed.
 template <class T>
-inline T Relu(T x) {
-  return x < T{} ? T{} : x;
+inline T Relu(T x, float slope = 0) {
+  return x < T{} ? x * slope : x;
 }
 
 template <class T>
-inline T ReluGradient(T gradient, T output) {
-  return output > T{} ? gradient : T{};
+inline T ReluGradient(T gradient, T output, float slope = 0) {
+  return output > T{} ? gradient : gradient * slope;
 }
 
 // Calls body(zero, c) across `channels`; the type of `zero` says how many it covers.
