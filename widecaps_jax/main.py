@@ -142,10 +142,10 @@ def main(arguments: list[str] | None = None) -> int:
 
 
 def run_program() -> None:
-    """The entry point. Unlike `main`, it may tune and end the process."""
+    """The entry point. Unlike `main`, it may set up and end the process."""
     from widecaps_jax import process
 
-    process.tune()
+    process.keep_compiled_code()
     process.leave(main())
 
 

@@ -54,7 +54,7 @@ inline ffi::Error Affine(ffi::ThreadPool pool, Input x_in, Input x_scale, Input 
   const int pixels = x_in.dimensions()[1], channels = x_in.dimensions()[2];
   const float *x = x_in.typed_data(), *z = DataOrNull(z_in);
   const float *a = x_scale.typed_data(), *b = z_scale.typed_data(), *s = shift.typed_data();
-  float* y = y_out->typed_data();
+  float* y = Fresh(y_out);
   ParallelFor(pool, x_in.dimensions()[0], [=](int64_t image) {
     ForPixelBlocks(image, pixels, channels, [=](auto zero, int64_t c, int64_t i, int64_t end) {
       using T = decltype(zero);
@@ -75,7 +75,7 @@ inline ffi::Error AffineGradient(ffi::ThreadPool pool, Input x_in, Input x_scale
   const int pixels = x_in.dimensions()[1], channels = x_in.dimensions()[2];
   const float *x = x_in.typed_data(), *z = DataOrNull(z_in), *y = y_in.typed_data();
   const float *a = x_scale.typed_data(), *b = z_scale.typed_data(), *dy = dy_in.typed_data();
-  float *dx = dx_out->typed_data(), *dz = dz_out->typed_data();
+  float *dx = Fresh(dx_out), *dz = Fresh(dz_out);
   float *da = dx_scale->typed_data(), *db = dz_scale->typed_data(), *ds = dshift->typed_data();
   ParallelFor(pool, x_in.dimensions()[0], [=](int64_t image) {
     for (float* sum : {da, ds, z ? db : ds}) std::fill_n(sum + image * channels, channels, 0.0f);

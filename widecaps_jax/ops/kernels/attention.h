@@ -67,7 +67,7 @@ inline ffi::Error AttentionSumsGradient(ffi::ThreadPool pool, Input scores, Inpu
   const int64_t width = votes.dimensions()[1] * votes.dimensions()[2] * dim;
   const float *s = scores.typed_data(), *v = votes.typed_data(), *dtotal = dtotal_in.typed_data();
   const float *dweighted = dweighted_in.typed_data(), *dby_position = dby_position_in.typed_data();
-  float *ds = dscores->typed_data(), *dv = dvotes->typed_data();
+  float *ds = Fresh(dscores), *dv = Fresh(dvotes);
   const auto clear = [=](int64_t row) { std::fill_n(dv + row * width, width, 0.0f); };
   ForWindows(pool, scores, votes, clear, [=](int64_t pair, int64_t place, int64_t at, int64_t vote) {
     ForChannels(dim, [=](auto zero, int d) {

@@ -83,9 +83,9 @@ struct Geometry {
 };
 
 inline ffi::Error Conv(ffi::ThreadPool pool, Input x, Input kernel, Input bias,
-                       ffi::Span<const int32_t> window, bool relu, Output y, Output sums,
+                       ffi::Span<const int32_t> window, bool relu, Output y_out, Output sums,
                        Output squares) {
-  const Geometry g(x.dimensions(), y->dimensions(), kernel.dimensions()[0], window[0], window[1],
+  const Geometry g(x.dimensions(), y_out->dimensions(), kernel.dimensions()[0], window[0], window[1],
                    window[2]);
   const int depth = g.patch.size(), columns = g.out.channels;
   const Offsets out = Multiples(g.pixels.size(), columns);
@@ -96,14 +96,15 @@ inline ffi::Error Conv(ffi::ThreadPool pool, Input x, Input kernel, Input bias,
   Pack(kernel.typed_data(), depth, columns, row_start, weights);
   if (packed_bias) Pack(bias.typed_data(), 1, columns, row_start, packed_bias);
 
+  float* y = Fresh(y_out);
   ParallelFor(pool, g.Groups(), [&](int64_t group) {
     static thread_local Scratch scratch;
     const int first = group * g.group, images = g.Images(group);
     const float* framed = g.in.Fill(x.typed_data() + first * g.in.ImageSize(), images, scratch);
     Product{framed, g.pixels.data(), images * g.Pixels(), g.patch.data(), depth, weights, columns,
-            y->typed_data() + first * g.out.ImageSize(), out.data(), false, packed_bias, relu}.Run();
+            y + first * g.out.ImageSize(), out.data(), false, packed_bias, relu}.Run();
     for (int i = first; sums->element_count() && i < first + images; ++i) {
-      SumImage(y->typed_data(), i, g.Pixels(), columns, sums->typed_data(), squares->typed_data());
+      SumImage(y, i, g.Pixels(), columns, sums->typed_data(), squares->typed_data());
     }
   });
   return ffi::Error::Success();
@@ -142,7 +143,7 @@ struct Phase {
 // An empty dx, dbias or dsums is skipped.
 inline ffi::Error ConvGradient(ffi::ThreadPool pool, Input x, Input transposed, Input y_in,
                                Input dy_in, Input dsums_in, Input dsquares_in,
-                               ffi::Span<const int32_t> window, bool relu, Output dx,
+                               ffi::Span<const int32_t> window, bool relu, Output dx_out,
                                Output dkernel, Output dbias_out) {
   const Geometry g(x.dimensions(), y_in.dimensions(), transposed.dimensions()[0], window[0],
                    window[1], window[2]);
@@ -155,7 +156,7 @@ inline ffi::Error ConvGradient(ffi::ThreadPool pool, Input x, Input transposed, 
   static thread_local Scratch shared_weights, shared_partials;
   std::vector<Phase> phases;
   float* packed = shared_weights.Get(PackedSize(g.size * g.size * columns, g.in.channels));
-  for (int py = 0; dx->element_count() && py < g.stride; ++py) {
+  for (int py = 0; dx_out->element_count() && py < g.stride; ++py) {
     for (int px = 0; px < g.stride; ++px) phases.emplace_back(g, py, px, transposed.typed_data(), packed);
   }
 
@@ -193,6 +194,7 @@ inline ffi::Error ConvGradient(ffi::ThreadPool pool, Input x, Input transposed, 
   // Each share sums into a kernel gradient of its own, in a fixed order: results repeat exactly.
   const int threads = std::max<int>(pool.num_threads(), 1);
   const int shares = std::min(g.Groups(), kernel_size < (1 << 15) ? 4 * threads : 2 * threads);
+  float* dx = Fresh(dx_out);
   float* partials = shared_partials.Get(shares * kernel_size);
   ParallelFor(pool, shares, [&](int64_t share) {
     constexpr int kDepthBlock = 128;
@@ -217,7 +219,7 @@ inline ffi::Error ConvGradient(ffi::ThreadPool pool, Input x, Input transposed, 
       for (const Phase& phase : phases) {
         Product{gradient, phase.rows.data(), int(phase.rows.size()) / g.group * images,
                 phase.depth.data(), int(phase.depth.size()), phase.weights, g.in.channels,
-                dx->typed_data() + first * g.in.ImageSize(), phase.out.data()}.Run();
+                dx + first * g.in.ImageSize(), phase.out.data()}.Run();
       }
     }
   });

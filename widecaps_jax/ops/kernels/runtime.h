@@ -11,6 +11,10 @@
 
 #include "xla/ffi/api/ffi.h"
 
+#ifdef __linux__
+#include <sys/mman.h>
+#endif
+
 namespace ffi = xla::ffi;
 using Input = ffi::Buffer<ffi::F32>;
 using Output = ffi::ResultBuffer<ffi::F32>;
@@ -60,6 +64,20 @@ inline void ForChannels(int channels, Body body) {
   int c = 0;
   for (; c + kLanes <= channels; c += kLanes) body(Vec{}, c);
   for (; c < channels; ++c) body(0.0f, c);
+}
+
+// The data of a large output. XLA maps its workspace anew for every step, and in 4 KB pages the
+// faults would cost as much as the arithmetic, so this asks Linux for huge ones.
+inline float* Fresh(Output& output) {
+#ifdef __linux__
+  constexpr uintptr_t kHuge = 2 << 20;
+  const uintptr_t begin = reinterpret_cast<uintptr_t>(output->typed_data()), size = output->size_bytes();
+  if (size >= kHuge / 2) {
+    const uintptr_t first = begin / kHuge * kHuge, last = CeilDiv(begin + size, kHuge) * kHuge;
+    madvise(reinterpret_cast<void*>(first), last - first, MADV_HUGEPAGE);
+  }
+#endif
+  return output->typed_data();
 }
 
 // Memory that a thread keeps between calls, aligned to a cache line.

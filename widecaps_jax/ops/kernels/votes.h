@@ -14,6 +14,7 @@ inline ffi::Error GroupedProduct(ffi::ThreadPool pool, Input x, Input w, Output 
   const int inputs = w.dimensions()[1], outputs = w.dimensions()[2];
   const Offsets rows = Multiples(kRowBlock, groups * inputs), depth = Multiples(inputs, 1);
   const Offsets out = Multiples(kRowBlock, groups * outputs);
+  float* result = Fresh(y);
   // A task takes neighbouring groups through a few rows at a time, so that memory streams.
   const int64_t share = std::clamp<int64_t>(groups / 4, 1, 8), size = PackedSize(inputs, outputs);
   ParallelFor(pool, CeilDiv(groups, share), [&](int64_t task) {
@@ -28,7 +29,7 @@ inline ffi::Error GroupedProduct(ffi::ThreadPool pool, Input x, Input w, Output 
       for (int64_t g = first; g < last; ++g) {
         Product{x.typed_data() + (n * groups + g) * inputs, rows.data(),
                 int(std::min<int64_t>(2 * kRows, count - n)), depth.data(), inputs,
-                packed + (g - first) * size, outputs, y->typed_data() + (n * groups + g) * outputs,
+                packed + (g - first) * size, outputs, result + (n * groups + g) * outputs,
                 out.data()}.Run();
       }
     }
@@ -112,7 +113,7 @@ inline ffi::Error UnitSumsGradient(ffi::ThreadPool pool, Input votes, Input dsum
   const int dim = votes.dimensions()[3];
   const float *v = votes.typed_data(), *dsums = dsums_in.typed_data();
   const float* dsquares = dsquares_in.typed_data();
-  float* dv = dvotes->typed_data();
+  float* dv = Fresh(dvotes);
   ParallelFor(pool, votes.dimensions()[0], [&](int64_t n) {
     ForVotes(votes, n, epsilon, [=](int64_t at, int64_t parent, float inverse) {
       const auto u = [=](auto zero, int d) { return Load<decltype(zero)>(v + at + d) * inverse; };

@@ -1,0 +1,100 @@
+"""Whole commands, timed as a user meets them, and the share of a run spent outside its steps."""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import jax
+import numpy as np
+from PIL import Image
+
+from widecaps_jax import config as configs
+from widecaps_jax.data import load_dataset, named
+from widecaps_jax.sweeps.summary import markdown
+from widecaps_jax.training import run as runs
+from widecaps_jax.training.loop import Loop
+
+
+def _timed(cache: Path, *arguments: Any, until: str | None = None) -> tuple[float, int]:
+    """Seconds to the end or to a line of the log that starts with `until`; and peak bytes."""
+    environment = {k: v for k, v in os.environ.items() if k != "JAX_COMPILATION_CACHE_DIR"}
+    start, seconds = time.perf_counter(), None
+    command = [sys.executable, "-m", "widecaps_jax.main", *map(str, arguments)]
+    with subprocess.Popen(
+        command,
+        env={**environment, "WIDECAPS_CACHE": str(cache)},
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.PIPE,
+        text=True,
+    ) as process:
+        for line in process.stderr:
+            if until and seconds is None and line.startswith(until):
+                seconds = time.perf_counter() - start
+        _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        raise SystemExit(f"{arguments} failed: {line}")
+    return seconds or time.perf_counter() - start, usage.ru_maxrss * 1024
+
+
+def _share_outside_steps(workdir: Path) -> float:
+    """Runs of 20 steps in the real loop, in turn with 20 of the bare step on one batch."""
+    take_step, ratios, began = Loop._take_step, [], [0.0]
+
+    def interleaved(loop: Loop, batch: Any) -> None:
+        if loop.step % 20 == 0:
+            jax.block_until_ready(loop.state)
+            real, state = time.perf_counter() - began[0], jax.tree.map(jax.numpy.copy, loop.state)
+            start = time.perf_counter()
+            for _ in range(20):
+                state, _ = loop._steps.train(state, batch)
+            jax.block_until_ready(state)
+            ratios.append((time.perf_counter() - start) / real)
+            began[0] = time.perf_counter()
+        take_step(loop, batch)
+
+    with mock.patch.object(Loop, "_take_step", interleaved):
+        runs.train(configs.load_config("quickstart"), workdir)
+    return 1 - float(np.median(ratios[1:]))
+
+
+def run() -> None:
+    with tempfile.TemporaryDirectory() as scratch:
+        root, rows = Path(scratch), []
+        images = load_dataset(named.fetch(named.SAMPLE)).test.images
+        for count in (1, 1000, 10_000):
+            (root / str(count)).mkdir()
+            for i in range(count):
+                Image.fromarray(images[i % len(images), ..., 0]).save(
+                    root / str(count) / f"{i}.png"
+                )
+        one_step = ["--config=quickstart", "--config.train.stop_after_steps=1"]
+        for name in ("empty cache", "filled cache"):
+            rows.append(
+                (
+                    f"Quickstart to its first step, {name}",
+                    _timed(root / "a", *one_step, f"--workdir={root / name}", until="step 1/"),
+                )
+            )
+        workdir = f"--workdir={root / 'run'}"
+        rows.append(
+            ("Whole quickstart, empty cache", _timed(root / "b", "--config=quickstart", workdir))
+        )
+        rows.append(("--help", _timed(root / "b", "--help")))
+        _timed(root / "b", "predict", workdir, root / "1")
+        rows += [
+            (f"Predict {n:,}, filled cache", _timed(root / "b", "predict", workdir, root / str(n)))
+            for n in (1, 1000, 10_000)
+        ]
+        lines = [
+            [name, f"{seconds:.1f}", f"{peak / 1e6:.0f}" if "Predict" in name else ""]
+            for name, (seconds, peak) in rows
+        ]
+        print("\n" + markdown([["Command", "Seconds", "Peak MB"], *lines]), flush=True)
+        print(
+            f"The quickstart's loop spends {_share_outside_steps(root / 'loop'):.1%} of its time outside the step."
+        )
