@@ -15,6 +15,7 @@ from widecaps_jax.config import default_config, presets, updated
 _CPU = {
     **presets.starcaps_sizes(64, 4, 6, 8),
     "model.padding": "VALID",
+    "optimizer.learning_rate": 0.03,
     "train.epochs": 8,
     "train.batch_size": 64,
 }

@@ -77,7 +77,8 @@ def main() -> None:
     if [line["step"] for line in metrics_log.read_lines(broken)] != list(range(1, total + 1)):
         sys.exit("metrics.jsonl does not have each step once.")
     print(
-        f"After {options.kills} kills the weights are the same, bit for bit, and each step is logged once."
+        f"After {options.kills} kills the weights are the same, bit for bit, and each step is "
+        "logged once."
     )
 
 

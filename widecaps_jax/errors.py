@@ -63,6 +63,7 @@ def memory_explained() -> Iterator[None]:
         ):
             raise
         raise UserError(
-            f"Out of memory ({str(error).partition(chr(10))[0][:200]}). Set train.remat=True, or in a "
+            f"Out of memory ({str(error).partition(chr(10))[0][:200]}). Set train.remat=True, or "
+            "in a "
             "new --workdir raise train.accumulation_steps or lower train.batch_size."
         ) from error

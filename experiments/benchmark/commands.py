@@ -96,5 +96,6 @@ def run() -> None:
         ]
         print("\n" + markdown([["Command", "Seconds", "Peak MB"], *lines]), flush=True)
         print(
-            f"The quickstart's loop spends {_share_outside_steps(root / 'loop'):.1%} of its time outside the step."
+            f"The quickstart's loop spends {_share_outside_steps(root / 'loop'):.1%} of its time "
+            "outside the step."
         )

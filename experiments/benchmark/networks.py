@@ -109,7 +109,7 @@ class Sides:
         }
 
     def compare(self) -> str:
-        """On 16 images. STAR-Caps is compared in evaluation mode, as the two sides' noise differs."""
+        """On 16 images. STAR-Caps runs in evaluation mode, as the two sides' noise differs."""
         config, images, labels = self.experiment.config, self._images[:16], self._labels[:16]
         train = config.model.routing != "star"
 
@@ -168,7 +168,8 @@ def _peak_memory(spec: str, side: str) -> str:
 def run(spec: str, rounds: int, with_flax: bool) -> None:
     sides, peak = Sides(spec), timing.peak_gflops()
     print(
-        f"\n`{spec}`: {sides.experiment.parameters:,} parameters; {sides.compare()}. Matrix products peak at {peak:,.0f} GFLOP/s.\n",
+        f"\n`{spec}`: {sides.experiment.parameters:,} parameters; {sides.compare()}. Matrix "
+        f"products peak at {peak:,.0f} GFLOP/s.\n",
         flush=True,
     )
     work = {name: make(sides) for name, make in _SIDES.items() if with_flax or name != "plain Flax"}

@@ -46,7 +46,7 @@ def speed_up(seconds: Seconds) -> str:
 
 
 def require_same(ours: Any, theirs: Any, what: str) -> float:
-    """The distance between two trees, as a share of their size. bfloat16 allows only a rough check."""
+    """The distance between two trees, as a share of their size. In bfloat16 it is rough."""
     a, b = (np.concatenate([np.ravel(x) for x in jax.tree.leaves(tree)]) for tree in (ours, theirs))
     difference = float(np.linalg.norm(a - b) / np.linalg.norm(b))
     if not difference < (1e-2 if DEVICE == "cpu" else 0.5):

@@ -1,6 +1,6 @@
 """Sizes and recipes for cifar10_cpu: two epochs each, scored on validation images.
 
-widecaps sweep --sweep=experiments/sweeps/cifar10_search.py --workdir=experiments/results/cifar10_search
+widecaps sweep --sweep=experiments/sweeps/cifar10_search.py --workdir=DIR
 """
 
 CONFIG = "cifar10_cpu"

@@ -1,6 +1,6 @@
 """Recipes for starcaps_mnist:cpu: 250 steps each, scored on validation images.
 
-widecaps sweep --sweep=experiments/sweeps/starcaps_search.py --workdir=experiments/results/starcaps_search
+widecaps sweep --sweep=experiments/sweeps/starcaps_search.py --workdir=DIR
 """
 
 CONFIG = "starcaps_mnist:cpu"

@@ -58,11 +58,12 @@ def forward_flops(experiment: Experiment) -> float:
         lowered = jax.jit(lambda variables: forward(variables).classes.logit).lower(
             experiment.variable_shapes
         )
-    return (lowered.cost_analysis() or lowered.compile().cost_analysis())["flops"]
+    counts: Any = lowered.cost_analysis() or lowered.compile().cost_analysis()
+    return counts["flops"]
 
 
 def training_step(experiment: Experiment) -> tuple[int, float]:
-    """The bytes that a step needs on each device, and its seconds, from a few steps that are thrown away."""
+    """A step's bytes on each device, and its seconds, from a few steps that are thrown away."""
     config, steps = experiment.config, Steps(experiment)
     variables = build.initial_variables(
         experiment.network, experiment.info.input_shape, config.seed

@@ -45,7 +45,8 @@ def contributions(model: Model, output: Output) -> np.ndarray:
     """
     if not can_explain(output):
         raise errors.UserError(
-            f"A model with model.routing={model.config.model.routing} has no couplings to explain it by."
+            f"A model with model.routing={model.config.model.routing} has no couplings to explain "
+            "it by."
         )
     credit = np.asarray(output.classes.coupling)
     if is_additive(model) and output.gate is not None:
@@ -92,7 +93,8 @@ def draw(model: Model, images: np.ndarray, titles: list[str]) -> Figure:
             axis.imshow(image.mean(-1), "gray", alpha=0.25, extent=extent)
             probability = exponentials[i, label] / exponentials[i].sum()
             axis.set_title(
-                f"{plots.short(model.class_names[label])}\n{probability:.1%}, logit {logits[i, label]:.2f}"
+                f"{plots.short(model.class_names[label])}\n{probability:.1%}, logit "
+                f"{logits[i, label]:.2f}"
             )
         for axis in axes:
             axis.set_axis_off()

@@ -15,8 +15,11 @@ from onnx import helper, numpy_helper
 from widecaps_jax import errors
 
 _OPSET, _IR_VERSION = 18, 8
-_SAME = {
-    **{name: name.capitalize() for name in "abs add and ceil cos div erf exp floor log max min mul neg not or pow sign sin sqrt sub tanh".split()},
+_NAMESAKES = (
+    "Abs", "Add", "And", "Ceil", "Cos", "Div", "Erf", "Exp", "Floor", "Log", "Max", "Min", "Mul",
+    "Neg", "Not", "Or", "Pow", "Sign", "Sin", "Sqrt", "Sub", "Tanh",
+)  # fmt: skip
+_SAME = {name.lower(): name for name in _NAMESAKES} | {
     "add_any": "Add", "logistic": "Sigmoid", "stop_gradient": "Identity", "copy": "Identity",
     "eq": "Equal", "gt": "Greater", "ge": "GreaterOrEqual", "lt": "Less", "le": "LessOrEqual",
 }  # fmt: skip
@@ -25,6 +28,13 @@ _REDUCTIONS = {f"reduce_{name.lower()}": f"Reduce{name}" for name in ("Sum", "Ma
 
 def _type(dtype: Any) -> int:
     return helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+
+
+def _not_covered(name: str) -> errors.UserError:
+    return errors.UserError(
+        f"The model uses the operation {name!r}, which ONNX export does not cover. Export to "
+        "StableHLO instead, with any other file extension."
+    )
 
 
 class _Graph:
@@ -88,10 +98,7 @@ class _Graph:
             axes = np.array(params["axes"], np.int64)
             return [self.node(_REDUCTIONS[name], *inputs, axes, keepdims=0, noop_with_empty_axes=1)]
         if not hasattr(self, f"op_{name}"):
-            raise errors.UserError(
-                f"The model uses the operation {name!r}, which ONNX export does not cover. Export to "
-                "StableHLO instead, with any other file extension."
-            )
+            raise _not_covered(name)
         return [
             getattr(self, f"op_{name}")(
                 out, *inputs, shapes=[v.aval.shape for v in equation.invars], **params
@@ -129,6 +136,25 @@ class _Graph:
     ) -> str:
         bounds = (start_indices, limit_indices, range(out.ndim), strides or [1] * out.ndim)
         return self.node("Slice", x, *map(self.sizes, bounds))
+
+    def op_gather(
+        self,
+        out: Any,
+        x: Any,
+        starts: Any,
+        *,
+        shapes: Any,
+        dimension_numbers: Any,
+        slice_sizes: Any,
+        **_: Any,
+    ) -> str:
+        """Only of one slice, which is what plain indexing becomes when the batch is symbolic."""
+        if len(shapes[1]) != 1:
+            raise _not_covered("gather")
+        axes = dimension_numbers.start_index_map
+        starts = self.node("Cast", starts, to=_type(np.int64))
+        ends = self.node("Add", starts, self.sizes([slice_sizes[axis] for axis in axes]))
+        return self.op_reshape(out, self.node("Slice", x, starts, ends, self.sizes(axes)))
 
     def op_pad(self, out: Any, x: Any, value: Any, *, padding_config: Any, **_: Any) -> str:
         before, after, _between = zip(*padding_config, strict=True)

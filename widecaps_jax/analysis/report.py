@@ -124,7 +124,8 @@ def _capsules(model: Model, images: np.ndarray) -> Section:
         yield tag(
             "p",
             f"On {len(images)} images. An unused capsule never reaches 5% of its layer's top "
-            "activation. Entropy is 0 if each child serves one parent, and 1 if it serves all alike.",
+            "activation. Entropy is 0 if each child serves one parent, and 1 if it serves all "
+            "alike.",
         )
     if output.reconstruction is not None:
         rebuilt = (255 * np.asarray(output.reconstruction)).round().astype(np.uint8)

@@ -11,7 +11,7 @@ from widecaps_jax.training.model import Model
 
 
 def examples_for(model: Model, path: str | None) -> Split:
-    """The run's test split, or the data at `path`, with its classes matched to the model's by name."""
+    """The run's test split, or the data at `path`, with its classes matched by name."""
     if path is None:
         try:
             dataset, info = datasets.load_for(model.config)
@@ -21,7 +21,8 @@ def examples_for(model: Model, path: str | None) -> Split:
             ) from error
         if info.fingerprint != model.info.fingerprint:
             raise errors.UserError(
-                f"{model.config.data.path} has changed since training, so its test split is not the "
+                f"{model.config.data.path} has changed since training, so its test split is not "
+                "the "
                 "run's. To evaluate on it anyway, give it as --data=PATH."
             )
         return dataset.test

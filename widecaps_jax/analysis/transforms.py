@@ -5,20 +5,21 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.typing import ArrayLike
 
 
 class Affine(NamedTuple):
-    """All zero is the identity. Rotation is in degrees, scale a power of 2, and shifts in pixels."""
+    """All zero is the identity. Rotation is in degrees, scale in log₂, shifts in pixels."""
 
-    rotation: Array | float = 0.0
-    scale: Array | float = 0.0
-    shear: Array | float = 0.0
-    shift: Array | float = 0.0  # To the right.
-    shift_down: Array | float = 0.0
+    rotation: ArrayLike = 0.0
+    scale: ArrayLike = 0.0
+    shear: ArrayLike = 0.0
+    shift: ArrayLike = 0.0  # To the right.
+    shift_down: ArrayLike = 0.0
 
 
 def _cubic_weights(t: Array) -> list[Array]:
-    """Catmull-Rom's, for the pixels at -1, 0, 1 and 2. Unlike linear ones, smooth at whole pixels."""
+    """Catmull-Rom's, for the pixels at -1, 0, 1 and 2. Unlike linear ones they have no kinks."""
     return [
         ((2 - t) * t - 1) * t / 2,
         ((3 * t - 5) * t * t + 2) / 2,
@@ -49,6 +50,6 @@ def _warp_one(image: Array, by: Affine) -> Array:
 
 
 def warp(images: Array, by: Affine) -> Array:
-    """Transforms `[N, H, W, C]` floats about their centre, on black. Parameters may be per image."""
+    """Transforms `[N, H, W, C]` floats about their centre, on black. `by` may be per image."""
     each = Affine(*(jnp.broadcast_to(value, len(images)) for value in by))
     return jax.vmap(_warp_one)(images, each)

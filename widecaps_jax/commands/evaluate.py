@@ -22,7 +22,8 @@ def run(
         return
     low, high = scored["interval_95"]
     print(
-        f"Accuracy {scored['accuracy']:.2%} on {len(examples):,} images (95% interval {low:.2%} to {high:.2%})"
+        f"Accuracy {scored['accuracy']:.2%} on {len(examples):,} images (95% interval {low:.2%} "
+        f"to {high:.2%})"
     )
     print(f"Balanced accuracy {scored['balanced_accuracy']:.2%}\n")
     rows = [

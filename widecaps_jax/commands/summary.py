@@ -25,13 +25,15 @@ def run(config: str, overrides: Mapping[str, str] | None = None) -> None:
     print(f"\nParameters: {experiment.parameters:,}")
     print(f"Routing: {options.model.routing}; loss: {options.loss.name}")
     print(
-        f"FLOPs: {cost.forward_flops(experiment) / 1e6:,.1f} M an image forward, about 3 times that to train",
+        f"FLOPs: {cost.forward_flops(experiment) / 1e6:,.1f} M an image forward, about 3 times "
+        "that to train",
         flush=True,
     )
     memory, seconds = cost.training_step(experiment)
     epoch = seconds * experiment.steps_per_epoch
     print(
-        f"Memory: {memory / 2**20:,.0f} MiB a device for a training step of batch {options.train.batch_size}"
+        f"Memory: {memory / 2**20:,.0f} MiB a device for a training step of batch "
+        f"{options.train.batch_size}"
     )
     print(
         f"Time: about {duration(epoch)} an epoch, and {duration(epoch * options.train.epochs)} for "

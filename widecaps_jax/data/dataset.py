@@ -82,7 +82,7 @@ class Dataset:
         return {name: split for name, split in named.items() if split is not None}
 
     def normalization(self) -> tuple[list[float], list[float]]:
-        """Each channel's mean and deviation in 0..1, over training images spread through the split."""
+        """Each channel's mean and deviation in 0..1, over a sample of the training images."""
         pixels = self.train.sample(2**24).reshape(-1, self.image_shape[-1])
         shares = np.stack([np.bincount(channel, minlength=256) for channel in pixels.T]) / len(
             pixels

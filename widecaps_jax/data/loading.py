@@ -65,10 +65,8 @@ def load_dataset(
     if any(part.split == "train" for part in found.parts):
         found.ignore("as part of no split", [p.origin for p in found.parts if p.split is None])
         found.parts = [part for part in found.parts if part.split]
-    elif Path(path).is_file() and {part.origin for part in found.parts} == {Path(path)}:
-        if len({part.split for part in found.parts}) == 1:  # One file, whatever its name says.
-            for part in found.parts:
-                part.split = None
+    elif [part.origin for part in found.parts] == [Path(path)]:
+        found.parts[0].split = None  # The one file that was named, whatever its name says.
     names, splits = assemble.assemble(path, found, wanted, skip_bad_files)
     train = splits.pop("train", None) or splits.pop(None, None)
     if train is None:

@@ -75,7 +75,7 @@ def signature(paths: Iterable[str | Path]) -> str:
 
 
 class Source:
-    """`images` are the image files, relative to `root`; `heads` are the other files' first bytes."""
+    """`images` are the image files, relative to `root`; `heads` the others' first bytes."""
 
     def __init__(self, path: Path) -> None:
         self.path = path

@@ -71,7 +71,8 @@ class VoteTransform(nn.Module):
         if self.kind == "matrix" and (side * side != dim or dim != self.dim):
             raise errors.UserError(
                 f"Matrix votes need square poses of one size, but these have {dim} and {self.dim} "
-                "numbers. Set model.votes=vector, or change model.primary_dim and model.capsule_dim."
+                "numbers. Set model.votes=vector, or change model.primary_dim and "
+                "model.capsule_dim."
             )
         rows, inner, columns = (side,) * 3 if self.kind == "matrix" else (1, dim, self.dim)
         shape = (children.types if self.shared else count, parents, inner, columns)

@@ -34,7 +34,7 @@ class HiddenLayer(NamedTuple):
 class CapsuleNetwork(nn.Module):
     """WideCaps by default; also STAR-Caps, CapsNet and what lies between. Takes normalised images.
 
-    With `router=None` there are no capsules: a mean over space and a dense layer follow the backbone.
+    With `router=None` there are no capsules: a mean over space and a dense layer replace them.
     """
 
     num_classes: int

@@ -69,7 +69,7 @@ def channel_sums(x: Float[Array, "batch ... channels"]) -> Sums:
 def evaluate(
     first: Affine, second: Affine | None = None, *, relu: bool = False, leak: float = 0
 ) -> Array:
-    """`first + second`, then (leaky) ReLU if asked, computed in float32 and stored like `first.x`."""
+    """`first + second`, then (leaky) ReLU if asked, in float32, stored like `first.x`."""
     x = first.x
     per_image = functools.partial(jnp.broadcast_to, shape=(x.shape[0], x.shape[-1]))
     scale = per_image(first.scale)

@@ -19,7 +19,7 @@ def xla_conv(x: Array, kernel: Array, stride: int, padding: Padding) -> Array:
 
 
 def patches(x: Array, size: int, stride: int) -> Array:
-    """Every whole window of x `[batch, height, width, c]`, as `[batch, rows, columns, size² · c]`."""
+    """Every whole window of an image of c channels, as `[batch, rows, columns, size² · c]`."""
     high, wide = x.shape[1] - size + 1, x.shape[2] - size + 1
     strides = (1, stride, stride, 1)
     shifted = [

@@ -47,7 +47,8 @@ class _Subject:
             self.inputs[name] = (
                 jax.nn.sigmoid(values) if name in ("attention", "child_activation") else values
             )
-        self._module, self._variables = self.router.build(), None
+        self._module = self.router.build()
+        self._variables: Any = None
         if not getattr(self._module, "vote_per_parent", True):
             self.inputs["votes"] = self.inputs["votes"][:, :, :1]
 
@@ -101,9 +102,9 @@ def _require(condition: Any, problem: str) -> None:
 
 
 def _same(found: Routed, expected: Routed, problem: str, tolerance: float = 1e-3) -> None:
-    for field, a, b in zip(Routed._fields, found, expected, strict=True):
-        if b is not None:
-            a, b = (np.asarray(x, np.float32) for x in (a, b))
+    for field, *pair in zip(Routed._fields, found, expected, strict=True):
+        if pair[1] is not None:
+            a, b = (np.asarray(x, np.float32) for x in pair)
             close = np.allclose(
                 a.reshape(b.shape), b, tolerance, tolerance * np.abs(b).max(), equal_nan=True
             )

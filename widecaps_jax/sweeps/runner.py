@@ -34,7 +34,8 @@ def _is_done(cell: Cell, path: Path) -> bool:
     rows = results.read_rows(path)
     if rows and set(results.swept_keys(rows)) != set(cell.keys):
         raise errors.UserError(
-            f"{path} is a sweep over {', '.join(results.swept_keys(rows))}. Choose another --workdir."
+            f"{path} is a sweep over {', '.join(results.swept_keys(rows))}. Choose another "
+            "--workdir."
         )
     done = [row for row in rows if row["run"] == cell.name and row["status"] == results.DONE]
     if done and done[0]["config_digest"] != cell.config_digest:

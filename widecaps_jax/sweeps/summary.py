@@ -20,7 +20,10 @@ _MEASURES = {
     "pose_r2": ("Pose R²", 1),
     "local_error": ("Local error", 1),
 }
-_LEGEND = "Mean ± standard deviation over seeds. ≈: within the noise of the best row (Welch's test, p > 0.05)."
+_LEGEND = (
+    "Mean ± standard deviation over seeds. ≈: within the noise of the best row (Welch's test, p "
+    "> 0.05)."
+)
 
 
 @dataclasses.dataclass

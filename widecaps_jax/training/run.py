@@ -125,6 +125,8 @@ def train(config: ConfigDict, workdir: files.PathLike) -> Result:
         log.info("%s is finished already. Raise train.epochs to go on.", folder.path)
         return folder.result() or {}
     if first:
+        if config.train.init_from and not checkpoints.Checkpoints(folder.path).steps():
+            RunFolder(config.train.init_from).record()  # Before the new folder is made.
         _announce(experiment, folder)
     steps = Steps(experiment)
     with folder.writing() if first else contextlib.nullcontext(), errors.memory_explained():
@@ -135,9 +137,8 @@ def train(config: ConfigDict, workdir: files.PathLike) -> Result:
         )
         state, seconds = devices.from_first_host(start)
         loop = Loop(experiment, steps, folder, state, float(seconds))
-        loop.run(
-            max(min(config.train.stop_after_steps or np.inf, experiment.total_steps), loop.step)
-        )
+        total = experiment.total_steps
+        loop.run(min(config.train.stop_after_steps or total, total))
         result = _result(experiment, loop, folder)
         if not result["finished"]:
             log.info(

@@ -144,5 +144,6 @@ class RunFolder:
         except OSError as error:
             raise errors.UserError(
                 f"Cannot write to the run folder {self.path}: {error.strerror or error}. Earlier "
-                "checkpoints are whole. Free some space or mend its permissions, and run this again."
+                "checkpoints are whole. Free some space or mend its permissions, and run this "
+                "again."
             ) from error

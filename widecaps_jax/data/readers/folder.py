@@ -2,6 +2,7 @@
 
 import collections
 import functools
+import itertools
 import os
 from collections.abc import Sequence
 
@@ -29,7 +30,7 @@ def _in_splits(folders: list[Names]) -> Places:
     """The class is the folder just under the deepest one that is named like a split."""
     places: Places = {}
     for names in folders:
-        for above, name in zip(names, names[1:], strict=False):
+        for above, name in itertools.pairwise(names):
             if split := split_in(above):
                 places[names] = (split, name)
     return places

@@ -111,11 +111,13 @@ def _entries(
             )
         if layout.split is not None and split is None:
             raise errors.UserError(
-                f"{path} line {line}: the split {cells[layout.split]!r} is not train, validation or test."
+                f"{path} line {line}: the split {cells[layout.split]!r} is not train, validation "
+                "or test."
             )
         if len(matches) > 1:
             raise errors.UserError(
-                f"{path} line {line}: {name!r} could be {matches[0]} or {matches[1]}. Give its whole path."
+                f"{path} line {line}: {name!r} could be {matches[0]} or {matches[1]}. Give its "
+                "whole path."
             )
         image = matches[0] if matches else name  # Decoding names the missing ones.
         if label.lower() not in _NO_LABEL:

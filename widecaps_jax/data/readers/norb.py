@@ -12,7 +12,10 @@ from widecaps_jax.data.source import Source, open_file, read_promised
 
 NAME = "smallNORB"
 NEEDS_SIBLINGS = True
-_TYPES = {b"\x55\x4c\x3d\x1e": np.dtype("u1"), b"\x54\x4c\x3d\x1e": np.dtype("<i4")}
+_TYPES: dict[bytes, np.dtype] = {
+    b"\x55\x4c\x3d\x1e": np.dtype("u1"),
+    b"\x54\x4c\x3d\x1e": np.dtype("<i4"),
+}
 _KINDS = {4: "-dat", 1: "-cat", 2: "-info"}  # By the number of dimensions.
 _CLASSES = ["animal", "human", "airplane", "truck", "car"]
 # The column of -info, and its values that training sees.
@@ -42,7 +45,8 @@ def read(source: Source, paths: list[Path], options: base.ReadOptions) -> base.F
     for split, (path, (pairs, labels, *info)) in base.file_sets(
         source, arrays, _KINDS, needed
     ).items():
-        part = base.Part(split, base.as_images(pairs[:, 0], path), labels.astype(int), path)
+        images = base.as_images(pairs[:, 0], path)
+        part = base.Part(split, images, labels.astype(int), path)
         if options.norb_viewpoints:
             if info[0].shape != (len(labels), 4):
                 raise errors.UserError(
@@ -50,7 +54,7 @@ def read(source: Source, paths: list[Path], options: base.ReadOptions) -> base.F
                 )
             column, familiar = _FAMILIAR[options.norb_viewpoints]
             rows = np.isin(info[0][:, column], familiar) != (split == "test")
-            part = base.Part(split, part.images[rows], part.labels[rows], path)  # type: ignore[index]
+            part = base.Part(split, images[rows], part.labels[rows], path)
         found.parts.append(part)
     if all(0 <= label < len(_CLASSES) for part in found.parts for label in np.unique(part.labels)):
         found.class_names = _CLASSES

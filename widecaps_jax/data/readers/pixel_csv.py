@@ -77,7 +77,8 @@ def _read_table(path: Path) -> tuple[np.ndarray, np.ndarray] | None:
         label = next(c for c in range(width) if c not in skipped)
     if (shape := _image_shape(count := width - len(skipped) - 1)) is None:
         raise errors.UserError(
-            f"{path} line {first_line} has {count} cells beside the label, which make no square image."
+            f"{path} line {first_line} has {count} cells beside the label, which make no square "
+            "image."
         )
     pixels, labels, dropped = [], [], sorted([label, *skipped], reverse=True)
     for line, cells in tqdm(
