@@ -100,11 +100,9 @@ def run(names: list[str], rounds: int) -> None:
             torch.compiler.reset()
             layer = Layer(name, children)
             ours, memory = layer.ours()
-            contenders = {
-                "ours": ours,
-                "torch eager": layer.twin(False),
-                "torch.compile": layer.twin(True),
-            }
+            contenders = {"ours": ours, "torch eager": layer.twin(False)}
+            if children == 1152:
+                contenders["torch.compile"] = layer.twin(True)
             seconds, _ = timing.race(contenders, rounds)
             growth = ["", ""]
             if children == 1152:
@@ -117,7 +115,7 @@ def run(names: list[str], rounds: int) -> None:
             line = [
                 name,
                 f"{children:,}",
-                *map(timing.spread, seconds.values()),
+                *[*map(timing.spread, seconds.values()), ""][:3],
                 timing.speed_up(seconds),
                 f"{memory / 1e6:.0f}",
                 *growth,

@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 import numpy as np
-import scipy.special
 
 from widecaps_jax.models.network import Output
 
@@ -30,7 +29,8 @@ def layer_health(output: Output) -> list[LayerHealth]:
         entropy = open_gates = None
         if coupling is not None and coupling.shape[-1] > 1:
             sizes = np.abs(coupling) + 1e-12
-            nats = scipy.special.entr(sizes / sizes.sum(-1, keepdims=True)).sum(-1).mean()
+            shares = sizes / sizes.sum(-1, keepdims=True)
+            nats = -(shares * np.log(shares)).sum(-1).mean()
             entropy = float(nats / np.log(coupling.shape[-1]))
             open_gates = float(coupling.mean()) if np.isin(coupling, (0, 1)).all() else None
         layers.append(

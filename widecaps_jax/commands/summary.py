@@ -12,9 +12,9 @@ from widecaps_jax.training.progress import duration
 
 
 def run(config: str, overrides: Mapping[str, str] | None = None) -> None:
-    experiment = experiments.prepare(common.config_from(config, overrides))
+    experiment = experiments.prepare(common.config_from(config, overrides), download=False)
     options = experiment.config
-    print(*description.describe(experiment.dataset), sep="\n", end="\n\n")
+    print(description.describe(experiment.dataset)[0], end="\n\n")
     rows: list[list[object]] = [["Layer", "Output", "Capsules", "Parameters"]]
     for layer in cost.layers(experiment):
         capsules = f"{math.prod(layer.shape[:-1]):,}" if layer.has_capsules else ""

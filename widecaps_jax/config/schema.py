@@ -116,7 +116,7 @@ OPTIONS: dict[str, Option] = {
     "optimizer.warmup_fraction": Option(0.0, float, "Share of the run spent in linear warm-up.", 0, 0.99),
     "optimizer.decay_every_epochs": Option(60, int, "`step`: epochs between drops.", 1),
     "optimizer.decay_at_epochs": Option((), int, "`step`: drop at these epochs instead.", 1),
-    "optimizer.decay_factor": Option(0.5, float, "`step`: what each drop multiplies by.", 0, 1),
+    "optimizer.decay_factor": Option(0.5, float, "`step`: what each drop multiplies by.", 1e-6, 1),
     "optimizer.average_decay": Option(None, float, "Evaluate and predict with a moving average of the weights, of this decay.", 0, 0.999999),
 
     "train.epochs": Option(300, int, "None: from the number of images.", 1, optional=True),

@@ -5,9 +5,11 @@ import http.client
 import urllib.request
 from pathlib import Path
 
+import numpy as np
 from tqdm import tqdm
 
 from widecaps_jax import errors, files
+from widecaps_jax.data.dataset import Dataset, Split
 from widecaps_jax.data.remotes import REMOTES
 from widecaps_jax.log import log
 
@@ -64,6 +66,17 @@ def fetch(name: str, svhn_extra: bool = False) -> Path:
                 f"{' and '.join(missing)} into {folder}, or set data.path to a copy that you have."
             ) from error
     return folder
+
+
+def stand_in(name: str, image_size: int | None) -> Dataset:
+    """Black images in a named data set's shape and number, to size a model with no download."""
+    remote = REMOTES[name]
+    shape = (image_size, image_size, remote.image_shape[2]) if image_size else remote.image_shape
+    train, test = (
+        Split(np.broadcast_to(np.uint8(0), (count, *shape)), np.arange(count) % remote.classes)
+        for count in (remote.train, remote.test)
+    )
+    return Dataset(list(map(str, range(remote.classes))), train, None, test, f"{name}, not read")
 
 
 def class_names(name: str | None, format_name: str, found: list[str]) -> list[str]:

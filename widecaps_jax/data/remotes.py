@@ -6,10 +6,14 @@ import dataclasses
 
 @dataclasses.dataclass(frozen=True)
 class Remote:
-    """`checksums` has the SHA-256 of each file under `address`."""
+    """`checksums` has the SHA-256 of each file under `address`. The rest is what they hold."""
 
     address: str
     checksums: dict[str, str]
+    image_shape: tuple[int, int, int]
+    classes: int
+    train: int
+    test: int
 
 
 # The addresses and sums are those that TensorFlow Datasets publishes.
@@ -19,12 +23,20 @@ REMOTES = {
         {
             "cifar-10-binary.tar.gz": "c4a38c50a1bc5f3a1c5537f2155ab9d68f9f25eb1ed8d9ddda3db29a59bca1dd",
         },
+        image_shape=(32, 32, 3),
+        classes=10,
+        train=50_000,
+        test=10_000,
     ),
     "cifar100": Remote(
         "https://www.cs.toronto.edu/~kriz/",
         {
             "cifar-100-binary.tar.gz": "58a81ae192c23a4be8b1804d68e518ed807d710a4eb253b1f2a199162a40d8ec",
         },
+        image_shape=(32, 32, 3),
+        classes=100,
+        train=50_000,
+        test=10_000,
     ),
     "mnist": Remote(
         "https://storage.googleapis.com/cvdf-datasets/mnist/",
@@ -34,6 +46,10 @@ REMOTES = {
             "train-images-idx3-ubyte.gz": "440fcabf73cc546fa21475e81ea370265605f56be210a4024d2ca8f203523609",
             "train-labels-idx1-ubyte.gz": "3552534a0a558bbed6aed32b30c495cca23d567ec52cac8be1a0730e8010255c",
         },
+        image_shape=(28, 28, 1),
+        classes=10,
+        train=60_000,
+        test=10_000,
     ),
     "fashion_mnist": Remote(
         "http://fashion-mnist.s3-website.eu-central-1.amazonaws.com/",
@@ -43,6 +59,10 @@ REMOTES = {
             "train-images-idx3-ubyte.gz": "3aede38d61863908ad78613f6a32ed271626dd12800ba2636569512369268a84",
             "train-labels-idx1-ubyte.gz": "a04f17134ac03560a47e3764e11b92fc97de4d1bfaf8ba1a3aa29af54cc90845",
         },
+        image_shape=(28, 28, 1),
+        classes=10,
+        train=60_000,
+        test=10_000,
     ),
     "smallnorb": Remote(
         "https://cs.nyu.edu/~ylclab/data/norb-v1.0-small/",
@@ -54,6 +74,10 @@ REMOTES = {
             "smallnorb-5x46789x9x18x6x2x96x96-training-dat.mat.gz": "5ffd6272a07d32695ee1082a26a41a93a37aab8c28da047f8c34ed348d214873",
             "smallnorb-5x46789x9x18x6x2x96x96-training-info.mat.gz": "de7eb932ebe7a4ee16217fead60660d0eb3d23632c2f4d1c51f88c501c17bf32",
         },
+        image_shape=(96, 96, 1),
+        classes=5,
+        train=24_300,
+        test=24_300,
     ),
     "svhn": Remote(
         "http://ufldl.stanford.edu/housenumbers/",
@@ -62,5 +86,9 @@ REMOTES = {
             "test_32x32.mat": "cdce80dfb2a2c4c6160906d0bd7c68ec5a99d7ca4831afa54f09182025b6a75b",
             "train_32x32.mat": "435e94d69a87fde4fd4d7f3dd208dfc32cb6ae8af2240d066de1df7508d083b8",
         },
+        image_shape=(32, 32, 3),
+        classes=10,
+        train=73_257,
+        test=26_032,
     ),
 }

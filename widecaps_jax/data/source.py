@@ -1,7 +1,6 @@
 """The files under a path, as the readers see them."""
 
 import contextlib
-import functools
 import gzip
 import hashlib
 import os
@@ -77,8 +76,8 @@ def signature(paths: Iterable[str | Path]) -> str:
 class Source:
     """`images` are the image files, relative to `root`; `heads` the others' first bytes."""
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, path: Path, deep: bool = True) -> None:
+        self.path, self._deep = path, deep
         self.root = path if path.is_dir() else path.parent
         self.images: list[str] = []
         self.folders: list[str] = []
@@ -101,10 +100,10 @@ class Source:
         for name, is_folder in entries:
             if name.startswith(".") or name.lower() in _SYSTEM_FILES:
                 self.system_files.append(folder + name)
-            elif is_folder:
+            elif is_folder and self._deep:
                 self.folders.append(folder + name)
                 self._walk(f"{folder}{name}/", above | {real})
-            else:
+            elif not is_folder:
                 self._add(folder + name)
 
     def _add(self, name: str) -> None:
@@ -117,11 +116,6 @@ class Source:
                 self.images.append(name)
             else:
                 self.heads[path] = head
-
-    @functools.cached_property
-    def surroundings(self) -> "Source":
-        """The folder around a single file, where the rest of its data set lies."""
-        return self if self.path.is_dir() else Source(self.root)
 
     def split_of(self, path: Path) -> str | None:
         """The split that the file's name mentions, or else its nearest folder's."""

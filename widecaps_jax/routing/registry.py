@@ -78,6 +78,13 @@ def file_of(spec: str) -> Path | None:
     return Path(place).expanduser() if place.endswith(".py") else None
 
 
+def absolute(spec: str, folder: Path | None = None) -> str:
+    """`file.py:name` with the file's whole path, or with the file moved to `folder`."""
+    if path := file_of(spec):
+        return f"{(folder / path.name if folder else path).absolute()}:{spec.rpartition(':')[2]}"
+    return spec
+
+
 def _import(spec: str) -> Any:
     place, _, name = spec.rpartition(":")
     path = file_of(spec)

@@ -33,11 +33,15 @@ class DataInfo:
         return images if same else decode.on_canvas(images, self.input_shape[0])
 
 
-def load_for(config: ConfigDict) -> tuple[Dataset, DataInfo]:
+def load_for(config: ConfigDict, download: bool = True) -> tuple[Dataset, DataInfo]:
+    """Without `download`, blank images stand in for a data set that is given only by name."""
     data, seed = config.data, config.seed
-    options = {key: data[key] for key in ("skip_bad_files", "svhn_extra", "norb_viewpoints")}
-    path = data.path or named.fetch(data.name, data.svhn_extra)
-    dataset = load_dataset(path, data.image_size, **options)
+    if not download and not data.path and data.name in named.REMOTES:
+        dataset = named.stand_in(data.name, data.image_size)
+    else:
+        options = {key: data[key] for key in ("skip_bad_files", "svhn_extra", "norb_viewpoints")}
+        path = data.path or named.fetch(data.name, data.svhn_extra)
+        dataset = load_dataset(path, data.image_size, **options)
     names = named.class_names(data.name, dataset.format, dataset.class_names)
     train, validation = dataset.train, dataset.validation
     if validation is None and data.validation_fraction:

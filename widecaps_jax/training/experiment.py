@@ -13,6 +13,7 @@ from widecaps_jax.data import Dataset, loading
 from widecaps_jax.log import log
 from widecaps_jax.models import CapsuleNetwork
 from widecaps_jax.models.network import Output
+from widecaps_jax.routing import registry
 from widecaps_jax.training import adapt, build, datasets
 
 
@@ -73,15 +74,16 @@ def _warn_of_few_children(config: ConfigDict, output: Output) -> None:
             )
 
 
-def prepare(config: ConfigDict) -> Experiment:
+def prepare(config: ConfigDict, download: bool = True) -> Experiment:
     """Raises `UserError` for anything that would stop the run, the quickest checks first."""
     config = values.updated(config, {})
     values.check_consistent(config)
     _check_batch(config, math.inf)
     config.loss.name = build.loss_of(config, build.router_of(config))
+    config.model.routing = registry.absolute(config.model.routing)
     if config.data.path:
         config.data.path = loading.absolute(config.data.path)
-    dataset, info = datasets.load_for(config)
+    dataset, info = datasets.load_for(config, download)
     config = adapt.adapted(config, info.input_shape, len(dataset.train), jax.device_count())
     network = build.build_network(config, len(info.class_names))
     output, variables = build.shapes(network, info.input_shape)

@@ -1,6 +1,7 @@
 """`metrics.jsonl`, and the same numbers as TensorBoard events."""
 
 import json
+import struct
 import time
 from pathlib import Path
 from typing import Any
@@ -23,18 +24,30 @@ def read_lines(workdir: Path) -> list[Line]:
     return lines
 
 
-def _event(line: Line | None) -> bytes:
-    """One framed record. We write it ourselves, since a writer thread would hide a full disk."""
-    from tensorboardX.proto.event_pb2 import Event
+def _field(number: int, content: bytes) -> bytes:
+    """A protobuf field that holds text or a message."""
+    return bytes([number << 3 | 2]) + _varint(len(content)) + content
 
-    event = Event(wall_time=time.time())
+
+def _varint(value: int) -> bytes:
+    return bytes([value]) if value < 128 else bytes([value & 127 | 128]) + _varint(value >> 7)
+
+
+def _event(line: Line | None) -> bytes:
+    """TensorBoard's `Event` message for a line, or the one that opens a file.
+
+    Its libraries take seconds to import, and write from a thread that would hide a full disk.
+    """
+    wall_time = b"\x09" + struct.pack("<d", time.time())
     if line is None:
-        event.file_version = "brain.Event:2"
-    else:
-        event.step = line["step"]
-        for tag in sorted(line.keys() - {"step"}):
-            event.summary.value.add(tag=tag, simple_value=line[tag])
-    return tfrecord.frame(event.SerializeToString())
+        return tfrecord.frame(wall_time + _field(3, b"brain.Event:2"))
+    scalars = (
+        _field(1, _field(1, tag.encode()) + b"\x15" + struct.pack("<f", line[tag]))
+        for tag in sorted(line.keys() - {"step"})
+    )
+    return tfrecord.frame(
+        wall_time + b"\x10" + _varint(line["step"]) + _field(5, b"".join(scalars))
+    )
 
 
 class MetricsLog:

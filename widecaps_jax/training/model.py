@@ -99,19 +99,21 @@ def stored_variables(folder: RunFolder) -> checkpoints.Arrays:
 def load(workdir: files.PathLike, *, routing: str | None = None) -> Model:
     """The model in a run folder, with the weights of its last checkpoint.
 
-    A run made with a router of the user's own needs that code. It is looked for where it was
-    named, unless `routing` gives its new place.
+    A run made with a router of the user's own needs that code. It is looked for where it was, and
+    then in the run folder, unless `routing` gives its new place.
     """
     folder = RunFolder(workdir)
     record = folder.record()
     config = values.updated(record.config, {"model.routing": routing} if routing else {})
     spec = config.model.routing
     if (path := registry.file_of(spec)) and not path.is_file():
-        raise errors.UserError(
-            f"The run {folder.path} was trained with the router {spec}, and needs the file "
-            f"{path.name}. Put it at {path}, or give its place with --routing=FILE.py:NAME "
-            "(in Python, load(workdir, routing=...))."
-        )
+        if not (folder.path / path.name).is_file():
+            raise errors.UserError(
+                f"The run {folder.path} was trained with the router {spec}, and needs the file "
+                f"{path.name}. Copy it into the run folder, or give its place with "
+                "--routing=FILE.py:NAME (in Python, load(workdir, routing=...))."
+            )
+        config.model.routing = registry.absolute(spec, folder.path)
     model = Model(config, record.info)
     _, shapes = build.shapes(model.network, record.info.input_shape)
     model.variables = jax.device_put(checkpoints.unflatten(shapes, stored_variables(folder)))

@@ -12,11 +12,12 @@ def make_schedule(options: ConfigDict, steps_per_epoch: int, epochs: int) -> opt
     """The learning rate at each step, counted from 0."""
     peak, total = options.learning_rate, steps_per_epoch * epochs
     warmup = int(options.warmup_fraction * total)
-    if options.schedule == "step":
-        every = options.decay_every_epochs
-        drops = options.decay_at_epochs or range(every, epochs, every)
-        factors = {epoch * steps_per_epoch - warmup: options.decay_factor for epoch in drops}
-        main = optax.piecewise_constant_schedule(peak, factors)
+    if options.schedule == "step" and options.decay_at_epochs:
+        drops = {epoch * steps_per_epoch: options.decay_factor for epoch in options.decay_at_epochs}
+        main = optax.piecewise_constant_schedule(peak, drops)
+    elif options.schedule == "step":
+        every = options.decay_every_epochs * steps_per_epoch
+        main = optax.exponential_decay(peak, every, options.decay_factor, staircase=True)
     elif options.schedule == "cosine":
         main = optax.cosine_decay_schedule(peak, total - warmup)
     else:
@@ -25,9 +26,9 @@ def make_schedule(options: ConfigDict, steps_per_epoch: int, epochs: int) -> opt
         )
     if not warmup:
         return main
-    return optax.join_schedules(
-        [optax.linear_schedule(peak / warmup, peak, warmup), main], [warmup]
-    )
+    offset = warmup if options.schedule == "step" else 0  # Drops count from the run's start.
+    rise = optax.linear_schedule(peak / warmup, peak, warmup)
+    return optax.join_schedules([rise, lambda step: main(step + offset)], [warmup])
 
 
 def orthogonalized(kernel: jax.Array, steps: int = 3) -> jax.Array:

@@ -20,11 +20,12 @@ from widecaps_jax.training.steps import Steps, TrainState
 Result = dict[str, Any]
 
 
-def _announce(experiment: Experiment, folder: RunFolder) -> None:
+def _announce(experiment: Experiment, folder: RunFolder, is_new: bool) -> None:
     config = experiment.config
     for line in description.describe(experiment.dataset):
         log.info("%s", line)
-    if warning := description.leak_warning(experiment.dataset):
+    # This reads every image, so only a new run does it.
+    if is_new and (warning := description.leak_warning(experiment.dataset)):
         log.warning("%s", warning)
     log.info(
         "Model: %s parameters, routing %s, loss %s.",
@@ -125,9 +126,10 @@ def train(config: ConfigDict, workdir: files.PathLike) -> Result:
         log.info("%s is finished already. Raise train.epochs to go on.", folder.path)
         return folder.result() or {}
     if first:
-        if config.train.init_from and not checkpoints.Checkpoints(folder.path).steps():
+        is_new = not checkpoints.Checkpoints(folder.path).steps()
+        if config.train.init_from and is_new:
             RunFolder(config.train.init_from).record()  # Before the new folder is made.
-        _announce(experiment, folder)
+        _announce(experiment, folder, is_new)
     steps = Steps(experiment)
     with folder.writing() if first else contextlib.nullcontext(), errors.memory_explained():
         start = (

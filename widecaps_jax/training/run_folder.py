@@ -38,8 +38,7 @@ class Record:
 def _comparable(config: ConfigDict) -> dict[str, Any]:
     """A user's router is known by its file's name, wherever that file now is."""
     flat = values.flatten(config)
-    if path := registry.file_of(config.model.routing):
-        flat["model.routing"] = f"{path.name}:{config.model.routing.rpartition(':')[2]}"
+    flat["model.routing"] = registry.absolute(config.model.routing, Path("/"))
     return {key: value for key, value in flat.items() if key not in schema.RESUMABLE}
 
 

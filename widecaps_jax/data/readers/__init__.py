@@ -49,18 +49,20 @@ def _text_files(source: Source) -> list[Path]:
 def _read_source(source: Source, options: base.ReadOptions) -> tuple[str, base.Found] | None:
     formats = _files_by_format(source)
     # A few pictures beside a data set illustrate it; a stray table beside many does not count.
-    if formats and not (len(source.images) > 100 and set(formats) <= {pixel_csv, matlab}):
+    spread = len({name.rpartition("/")[0] for name in source.images}) > 1
+    many_images = len(source.images) > (10 if spread else 100)
+    if formats and not (many_images and set(formats) <= {pixel_csv, matlab, npz}):
         _refuse_two_data_sets(formats)
         reader, paths = next(iter(formats.items()))
         if reader.NEEDS_SIBLINGS and source.path.is_file():
-            source = source.surroundings
+            source = Source(source.root, deep=False)
             paths = _files_by_format(source)[reader]
         found = reader.read(source, paths, options)
         found.used += paths
         found.ignore("image files", source.images)
         return reader.NAME, found
     texts = _text_files(source)
-    around = source.surroundings if texts else source
+    around = Source(source.root) if texts and source.path.is_file() else source
     if around.images and (table := label_table.read(around, texts)):
         return label_table.NAME, table
     return (folder.NAME, folder.read(source)) if source.images else None

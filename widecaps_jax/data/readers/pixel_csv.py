@@ -11,7 +11,7 @@ from tqdm import tqdm
 from widecaps_jax import errors
 from widecaps_jax.data import tables
 from widecaps_jax.data.readers import base
-from widecaps_jax.data.source import Source
+from widecaps_jax.data.source import IMAGE_SUFFIXES, Source
 
 NAME = "CSV of pixels"
 NEEDS_SIBLINGS = False
@@ -26,10 +26,11 @@ def _trimmed(cells: list[str]) -> list[str]:
 
 
 def _is_data(cells: list[str]) -> bool:
-    """Mostly numbers, and not a header of column numbers."""
+    """Mostly numbers, and neither a header of column numbers nor about an image file."""
     numbers = [cell for cell in cells if _NUMBER.fullmatch(cell)]
+    files = any(cell.lower().endswith(IMAGE_SUFFIXES) for cell in cells)
     counting = any(numbers == [str(i + first) for i in range(len(numbers))] for first in (0, 1))
-    return len(numbers) >= max(_FEWEST_PIXELS, len(cells) / 2) and not counting
+    return len(numbers) >= max(_FEWEST_PIXELS, len(cells) / 2) and not counting and not files
 
 
 def _start(path: Path) -> tuple[list[str], int, list[str]] | None:

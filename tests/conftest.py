@@ -1,0 +1,82 @@
+"""Tests run on four CPU devices, with a cache of their own, and may connect only to loopback."""
+
+import os
+import shutil
+import socket
+import tempfile
+
+import pytest
+from hypothesis import settings
+
+_OWNS_CACHE = "PYTEST_XDIST_WORKER" not in os.environ
+if _OWNS_CACHE:
+    os.environ["WIDECAPS_CACHE"] = tempfile.mkdtemp(prefix="widecaps-tests-")
+os.environ["JAX_COMPILATION_CACHE_DIR"] = os.path.join(os.environ["WIDECAPS_CACHE"], "compiled")
+os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.1"
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+# These programs are tiny: compiling them is what takes the time.
+os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0 --xla_cpu_use_fusion_emitters=false"
+os.environ["JAX_PLATFORMS"] = "cpu"
+os.environ["JAX_NUM_CPU_DEVICES"] = "4"
+
+settings.register_profile("quick", max_examples=20, derandomize=True, deadline=None, database=None)
+settings.load_profile("quick")
+
+
+def pytest_unconfigure():
+    if _OWNS_CACHE:
+        shutil.rmtree(os.environ["WIDECAPS_CACHE"], ignore_errors=True)
+
+
+@pytest.fixture(autouse=True)
+def _loopback_only(monkeypatch):
+    resolve = socket.getaddrinfo
+
+    def guarded(host, *args, **kwargs):
+        if host not in ("127.0.0.1", "localhost"):
+            pytest.fail(f"A test tried to reach {host}.")
+        return resolve(host, *args, **kwargs)
+
+    monkeypatch.setattr(socket, "getaddrinfo", guarded)
+
+
+@pytest.fixture(scope="session")
+def data_path(tmp_path_factory):
+    from tests import helpers
+
+    return helpers.write_stripes(tmp_path_factory.mktemp("data") / "stripes.npz")
+
+
+@pytest.fixture
+def config(data_path):
+    from tests import helpers
+
+    return helpers.micro(data_path)
+
+
+@pytest.fixture(scope="session")
+def trained(tmp_path_factory, data_path):
+    """A finished run. Tests must not change it."""
+    import widecaps_jax
+    from tests import helpers
+
+    workdir = tmp_path_factory.mktemp("runs") / "trained"
+    widecaps_jax.train_and_evaluate(helpers.micro(data_path), workdir)
+    return workdir
+
+
+@pytest.fixture
+def run_copy(trained, tmp_path):
+    return shutil.copytree(trained, tmp_path / "copy")
+
+
+@pytest.fixture
+def cli(capsys):
+    """Runs a command in this process, and gives its status, output and errors."""
+    from widecaps_jax import main
+
+    def run(*arguments):
+        capsys.readouterr()
+        return main.main([str(argument) for argument in arguments]), *capsys.readouterr()
+
+    return run

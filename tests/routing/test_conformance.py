@@ -1,0 +1,74 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from tests.helpers import ROOT
+from widecaps_jax import ops, routing
+from widecaps_jax.routing import conformance, registry
+
+EXAMPLE = ROOT / "experiments" / "my_router.py"
+FUNCTIONS = [
+    routing.em_routing,
+    routing.self_routing,
+    routing.inverted_dot_routing,
+    routing.attention_routing,
+    routing.straight_through_routing,
+]
+
+
+@pytest.mark.parametrize(
+    "router",
+    [*registry.BUILT_IN, *FUNCTIONS, f"{EXAMPLE}:route", f"{EXAMPLE}:Tempered"],
+    ids=lambda r: str(getattr(r, "__name__", r))[-24:],
+)
+def test_sound_routers_pass(router):
+    result = routing.check_routing(router)
+    assert result.failures == {}
+    assert len(result.passed) == 12 - len(result.skipped) >= 10
+
+
+def mean(votes):
+    pose = votes.astype(jnp.float32).mean(-3)
+    return routing.Routed.from_logit(pose, ops.length(pose))
+
+
+def through_a_callback(votes):
+    return mean(jax.pure_callback(np.array, jax.ShapeDtypeStruct(votes.shape, votes.dtype), votes))
+
+
+def with_a_collective(votes):
+    return mean(votes * (1 + len(jax.sharding.get_abstract_mesh().axis_names)))
+
+
+def overflowing(votes):
+    return mean(jnp.exp(votes))
+
+
+WRONG = {
+    "shapes": lambda v: mean(v.reshape(-1, *v.shape[-3:])),
+    "jit": lambda v: mean(v if v.sum() > 0 else -v),
+    "vmap": through_a_callback,
+    "pmap": with_a_collective,
+    "children order": lambda v: mean(v[..., :1, :, :]),
+    "parents order": lambda v: mean(v * jnp.arange(v.shape[-2])[:, None]),
+    "no leak between images": lambda v: mean(v - v.mean()),
+    "finite at zero votes": lambda v: mean(v * jnp.linalg.norm(v, axis=-1, keepdims=True)),
+    "finite at tiny votes": lambda v: mean(jnp.where(v == 0, 0, v / jnp.where(v == 0, 1, v**4))),
+    "finite at huge votes": overflowing,
+    "gradient": lambda v: mean(jax.lax.stop_gradient(v)),
+    "bfloat16": lambda v: mean((v + 500) - 500),
+}
+
+
+@pytest.mark.parametrize("name", conformance._CHECKS)
+def test_each_check_catches_a_router_that_is_wrong_in_its_way(name, monkeypatch):
+    monkeypatch.setattr(conformance, "_CHECKS", {name: conformance._CHECKS[name]})
+    assert routing.check_routing(mean).passed == [name]
+    assert name in routing.check_routing(WRONG[name]).failures
+
+
+def test_the_command_names_failures_and_exits_with_1(cli):
+    assert cli("check-routing", "uniform")[0] == 0
+    status, out, _ = cli("check-routing", f"{__name__}:overflowing")
+    assert status == 1 and "FAILED   finite at huge votes" in out

@@ -1,0 +1,99 @@
+import numpy as np
+import pytest
+
+from tests import helpers
+from widecaps_jax import UserError
+from widecaps_jax.commands import sweep
+from widecaps_jax.sweeps import grid, results, summary
+
+
+def test_a_killed_sweep_finishes_without_repeats_and_records_a_failure(cli, data_path, tmp_path):
+    flags = [
+        "sweep",
+        *helpers.train_flags(data_path, tmp_path),
+        "--over=train.batch_size=16,1000",
+        "--over=seed=0,1",
+    ]
+    path, process = tmp_path / "results.csv", helpers.start(flags, devices=4)
+    try:
+        helpers.wait_for(path.exists, process)
+    finally:
+        process.kill()
+        process.communicate()
+    first = results.read_rows(path)[0]
+    before = helpers.snapshot(tmp_path / "runs" / first["run"])
+    status, out, _ = cli(*flags)
+    rows = results.read_rows(path)
+    assert (
+        status == 1
+        and "±" in out
+        and sorted(row["status"] for row in rows) == ["done"] * 2 + ["failed"] * 2
+    )
+    assert (
+        first.items() <= rows[0].items()
+        and helpers.snapshot(tmp_path / "runs" / first["run"]) == before
+    )
+    assert all(
+        row["commit"] and row["hardware"] and (row["seconds"] or "96 training" in row["error"])
+        for row in rows
+    )
+    assert all((tmp_path / name).exists() for name in ("table.md", "table.tex", "plot.png"))
+    status, _, err = cli(*flags, "--config.train.epochs=9")
+    assert status == 2 and "another config" in err
+
+
+def row(name, seed, accuracy):
+    fields = {"test_accuracy": str(accuracy), "parameters": "1000", "seconds": "2"}
+    return {"run": f"{name}{seed}", "variant": name, "seed": str(seed), "status": "done", **fields}
+
+
+def test_the_table_marks_what_is_within_noise_and_keeps_text_as_text(tmp_path):
+    scores = {
+        "=a_b|$": [0.90, 0.92, 0.94],
+        "near": [0.89, 0.91, 0.93],
+        "far": [0.5, 0.51, 0.52],
+        "alone": [0.1],
+    }
+    for name, values in scores.items():
+        for seed, value in enumerate(values):
+            results.add_row(tmp_path / "results.csv", row(name, seed, value))
+    assert ",'=a_b|$," in (tmp_path / "results.csv").read_text()
+    lines = summary.table(results.read_rows(tmp_path / "results.csv"))
+    assert [line[1] for line in lines] == [
+        "Test %",
+        "92.00 ± 2.00",
+        "91.00 ± 2.00 ≈",
+        "51.00 ± 1.00",
+        "10.00",
+    ]
+    assert r"| =a_b\|\$ |" in summary.write(tmp_path)
+    assert r"=a\_b\textbar{}\$ & 92.00 $\pm$ 2.00" in (tmp_path / "table.tex").read_text(
+        encoding="utf-8"
+    )
+    assert not summary.within_noise(np.array([1.0]), np.array([1.0, 1.1]))
+
+
+def test_results_of_a_newer_format_are_refused(tmp_path):
+    (tmp_path / "results.csv").write_text("run,status,format_version\na,done,2\n")
+    with pytest.raises(UserError, match="format version '2'"):
+        results.read_rows(tmp_path / "results.csv")
+
+
+def test_values_with_commas_and_shares_of_a_sweep(monkeypatch):
+    assert grid.parse_over("model.depths=(1,2),[3, 4]") == ("model.depths", [(1, 2), (3, 4)])
+    assert list(range(7))[sweep._part("1/3")] == [1, 4]
+    for name, value in {"ID": 3, "MIN": 1, "STEP": 1, "COUNT": 3}.items():
+        monkeypatch.setenv(f"SLURM_ARRAY_TASK_{name}", str(value))
+    assert list(range(7))[sweep._part(None)] == [2, 5]
+
+
+@pytest.mark.parametrize(
+    "path", sorted((helpers.ROOT / "experiments/sweeps").glob("*.py")), ids=lambda p: p.stem
+)
+def test_the_committed_sweeps_define_the_runs_that_their_results_hold(path):
+    cells = {cell.name: cell.config_digest for cell in grid.load_grid(str(path)).cells({})}
+    rows = results.read_rows(helpers.ROOT / "experiments/results" / path.stem / "results.csv")
+    assert (
+        len(cells) > 1
+        and {row["run"]: row["config_digest"] for row in rows}.items() <= cells.items()
+    )
