@@ -59,6 +59,13 @@ def _checkpointer() -> Any:
     return ocp.Checkpointer(handler, multiprocessing_options=alone)
 
 
+def _require_room(folder: Path, size: int) -> None:
+    """Meets a full disk or quota here, since Orbax's threads would print tracebacks for it."""
+    folder.mkdir()
+    (folder / "probe").write_bytes(bytes(size + 2**16))
+    (folder / "probe").unlink()
+
+
 class Checkpoints:
     def __init__(self, workdir: Path) -> None:
         self.folder = workdir.absolute() / "checkpoints"
@@ -72,6 +79,7 @@ class Checkpoints:
         scratch = self.folder / "unfinished"
         shutil.rmtree(scratch, ignore_errors=True)
         try:
+            _require_room(scratch, sum(array.nbytes + 1024 for array in arrays.values()))
             _checkpointer().save(
                 scratch / "new", {**arrays, _CHECKSUM: np.array(_checksum(arrays), np.uint32)}
             )
