@@ -16,6 +16,7 @@ Start with: widecaps --config=quickstart
 """
 
 import importlib
+import io
 import os
 import sys
 from typing import Any
@@ -145,6 +146,8 @@ def run_program() -> None:
     """The entry point. Unlike `main`, it may set up and end the process."""
     from widecaps_jax import process
 
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A class's name must not crash an ASCII terminal.
+        sys.stdout.reconfigure(errors="backslashreplace")
     process.keep_compiled_code()
     process.leave(main())
 

@@ -97,6 +97,7 @@ CASES = {
     "gone.png: No such file": lambda r: add(
         w.label_table(r, w.GREY), "test.csv", b"file,label\n0.png,0\ngone.png,1\n"
     ),
+    "line 2 has no label": lambda r: add(r, "a.csv", b"0,5,6,7,9\n#N/A,5,6,7,9\n"),
     "have no labels": lambda r: add(r, "1.png", w.encoded(w.GREY["test"][0][0])),
     "different data sets": two_data_sets,
     "Did you mean 'mnist'": lambda r: "tfds:mnsit",

@@ -137,6 +137,20 @@ def test_class_folders_alone_get_a_stratified_split_and_a_class_may_be_called_tr
     assert "preview.png" in " ".join(description.describe(dataset))
 
 
+def test_pixel_csv_with_a_remarks_column_and_labels_as_spreadsheets_write_them(tmp_path):
+    labels = ["0", "0.0", "0.00E+00", "\uff11", "1", "1", "l", "L"]
+    rows = [
+        ["label", "pixel1", "pixel2", "pixel3", "pixel4", "remark"],
+        *([y, 9, 2, 3, 4, "ok" * (y == "1")] for y in labels),
+    ]
+    dataset = load_dataset(w.put(tmp_path / "a.csv", w.csv_bytes(rows)))
+    assert dataset.class_names == ["0", "1", "L", "l"] and dataset.image_shape == (2, 2, 1)
+    assert [text.partition(": ")[2] for text in description.class_warnings(dataset)] == [
+        "'L' and 'l'.",
+        "'L', 'l'.",
+    ]
+
+
 def test_identical_images_in_training_and_test_are_reported(tmp_path):
     dataset = load_dataset(
         w.npz(tmp_path, {"train": w.GREY["train"], "test": tuple(a[:2] for a in w.GREY["train"])})

@@ -1,6 +1,8 @@
 """What a user should know about their data before training starts."""
 
+import collections
 import hashlib
+import unicodedata
 from collections.abc import Iterator
 
 import numpy as np
@@ -32,6 +34,18 @@ def describe(dataset: Dataset) -> list[str]:
         f"{len(counts)} classes ({'/'.join(dataset.splits)}): {listed(classes, _LISTED_CLASSES)}.",
         *dataset.notes,
     ]
+
+
+def class_warnings(dataset: Dataset) -> Iterator[str]:
+    """Signs of a mistyped label."""
+    names, alike = dataset.class_names, collections.defaultdict(list)
+    for name in names:
+        alike[unicodedata.normalize("NFKC", name).casefold().strip(" .")].append(name)
+    if twins := [" and ".join(map(repr, group)) for group in alike.values() if len(group) > 1]:
+        yield f"These count as different classes: {listed(twins, separator='; ')}."
+    totals = sum(_counts(dataset, split) for split in dataset.splits.values())
+    if single := [repr(names[i]) for i in np.flatnonzero(totals == 1)]:
+        yield f"These classes have only one image: {listed(single)}."
 
 
 def _digests(split: Split) -> Iterator[bytes]:

@@ -73,7 +73,12 @@ def load_dataset(
         raise errors.UserError(
             f"{path} has no training images, only {' and '.join(map(str, splits))}."
         )
-    _check_classes(path, names, train, {str(name): split for name, split in splits.items()})
+    try:
+        _check_classes(path, names, train, {str(name): split for name, split in splits.items()})
+    except errors.UserError as error:  # What was ignored is often the cause.
+        raise errors.UserError(
+            " ".join([str(error), f"Read as: {format_name}.", *found.notes])
+        ) from None
     if "test" not in splits and "validation" in splits:
         splits["test"] = splits.pop("validation")
         found.notes.append("There is no test split, so the validation split is kept for testing.")

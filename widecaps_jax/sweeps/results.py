@@ -21,10 +21,13 @@ def read_rows(path: Path) -> list[Row]:
     lines = [cells for _, cells in tables.read_rows(path)] if path.exists() else []
     if not lines:
         return []
-    start = next((i for i, cells in enumerate(lines) if {_FIRST, _AFTER_KEYS} <= set(cells)), None)
+    start = next(
+        (i for i, cells in enumerate(lines) if {_FIRST, _AFTER_KEYS} <= set(map(str.lower, cells))),
+        None,
+    )
     if start is None:
         raise errors.UserError(f"{path} is not a sweep's results. Choose another --workdir.")
-    header = lines[start]
+    header = lines[start] if _FIRST in lines[start] else [name.lower() for name in lines[start]]
     rows = [
         {
             key: text.from_cell(cell)
@@ -34,7 +37,7 @@ def read_rows(path: Path) -> list[Row]:
         for cells in lines[start + 1 :]
     ]
     for row in rows:
-        if row.get("format_version") != str(FORMAT_VERSION):
+        if row.get("format_version", "").removesuffix(".0") != str(FORMAT_VERSION):
             raise errors.UserError(
                 f"{path} has a row of format version {row.get('format_version')!r}, and this "
                 f"release reads version {FORMAT_VERSION}. Upgrade widecaps_jax, or mend the row."

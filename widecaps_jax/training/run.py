@@ -24,6 +24,8 @@ def _announce(experiment: Experiment, folder: RunFolder, is_new: bool) -> None:
     config = experiment.config
     for line in description.describe(experiment.dataset):
         log.info("%s", line)
+    for doubt in description.class_warnings(experiment.dataset):
+        log.warning("%s", doubt)
     # This reads every image, so only a new run does it.
     if is_new and (warning := description.leak_warning(experiment.dataset)):
         log.warning("%s", warning)

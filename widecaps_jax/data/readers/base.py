@@ -6,6 +6,7 @@ options) -> Found`, and `NEEDS_SIBLINGS`: whether one of its files stands for al
 
 import dataclasses
 import re
+import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -157,6 +158,11 @@ def label_column(names: Sequence[str]) -> int | None:
     return next((names.index(name) for name in _LABEL_COLUMNS if name in names), None)
 
 
-def label_text(cell: str) -> str:
-    """A spreadsheet's 3.0 is the class 3."""
-    return re.sub(r"^(-?\d+)[.,]0+$", r"\1", cell)
+def label_text(cell: str) -> str | None:
+    """None for a cell that marks a missing value. A spreadsheet's 3.0 or 3E+00 is the class 3."""
+    plain = unicodedata.normalize("NFKC", cell).lower()
+    if re.fullmatch(r"|n/a|nan|-?inf|null|#[a-z/0]+[!?]|#n/a", plain):
+        return None
+    if re.fullmatch(r"-?\d+([.,]0+|(\.\d+)?e[+-]\d\d)", plain):
+        return f"{float(plain.replace(',', '.')):.15g}"
+    return plain if plain.isdecimal() else cell

@@ -15,7 +15,6 @@ from widecaps_jax.data.source import IMAGE_SUFFIXES, Source, split_in
 
 NAME = "images with a label table"
 _SPLIT_COLUMNS = ("split", "set", "subset", "partition", "usage")
-_NO_LABEL = ("", "-1", "n/a", "#n/a", "nan", "null")
 
 
 def _key(name: str) -> str:
@@ -120,10 +119,8 @@ def _entries(
                 "whole path."
             )
         image = matches[0] if matches else name  # Decoding names the missing ones.
-        if label.lower() not in _NO_LABEL:
-            entries.append(
-                (split or split_in(posixpath.dirname(image)), image, base.label_text(label))
-            )
+        if (text := base.label_text(label)) and text != "-1":
+            entries.append((split or split_in(posixpath.dirname(image)), image, text))
     return entries
 
 

@@ -16,6 +16,7 @@ from widecaps_jax.data.source import IMAGE_SUFFIXES, Source
 NAME = "CSV of pixels"
 NEEDS_SIBLINGS = False
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?|nan", re.I)
+_PIXEL_COLUMN = re.compile(r"(pixel|px|p|\d+x)\d+")
 _FEWEST_PIXELS = 4
 
 
@@ -76,6 +77,9 @@ def _read_table(path: Path) -> tuple[np.ndarray, np.ndarray] | None:
         if _image_shape(width - len(skipped)):
             return None
         label = next(c for c in range(width) if c not in skipped)
+    named = {c for c, name in enumerate(names) if _PIXEL_COLUMN.fullmatch(name)}
+    if _image_shape(len(named)) and len(named) >= _FEWEST_PIXELS:  # Any other column is extra.
+        skipped = [c for c in range(width) if c != label and c not in named]
     if (shape := _image_shape(count := width - len(skipped) - 1)) is None:
         raise errors.UserError(
             f"{path} line {first_line} has {count} cells beside the label, which make no square "
@@ -88,7 +92,8 @@ def _read_table(path: Path) -> tuple[np.ndarray, np.ndarray] | None:
         remark = cells.count("") == len(cells) - 1 and not _NUMBER.fullmatch("".join(cells))
         if line < first_line or remark or _trimmed(cells) == header:
             continue
-        if len(cells) != width or not cells[label]:
+        cells += [""] * (width - 1 in skipped and len(cells) == width - 1)
+        if len(cells) != width or not base.label_text(cells[label]):
             problem = "no label" if len(cells) == width else f"{len(cells)} cells, not {width}"
             raise errors.UserError(f"{path} line {line} has {problem}.")
         labels.append(base.label_text(cells[label]))
