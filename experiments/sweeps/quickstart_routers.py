@@ -1,9 +1,6 @@
 """Does every router train the quickstart as it stands? A check that each works, not a ranking."""
 
+from widecaps_jax.routing import registry
+
 CONFIG = "quickstart"
-OVER = {
-    "model.routing": [
-        *("fm", "fm_original", "star", "dynamic", "em"),
-        *("self", "inverted_dot", "attention", "uniform", "none"),
-    ]
-}
+OVER = {"model.routing": [*registry.BUILT_IN, "none"]}

@@ -43,9 +43,13 @@ def _result(result: dict[str, Any] | None, scored: dict[str, Any] | None, split:
 
 def _curves(lines: list[metrics_log.Line]) -> Section:
     gates = sorted({key for line in lines for key in line if key.startswith("open_gates/")})
+    validated = any("validation_accuracy" in line for line in lines)
     panels = {
         "loss": {"training": "loss"},
-        "accuracy": {"training batches": "accuracy", "validation": "validation_accuracy"},
+        "accuracy" if validated else "training accuracy": {
+            "training batches": "accuracy",
+            "validation": "validation_accuracy",
+        },
         "learning rate": {"": "learning_rate"},
         "share of open gates": {key.partition("/")[2]: key for key in gates},
     }

@@ -1,0 +1,12 @@
+"""Are capsules more robust to affine transforms, and their poses more equivariant?
+
+Run it with --equivariance.
+"""
+
+CONFIG = "shifted_mnist"
+FIXED = {"train.epochs": 4}
+VARIANTS = {
+    **{name: {"model.routing": name} for name in ("fm", "dynamic", "uniform", "none")},
+    "STAR-Caps": {"config": "shifted_mnist:starcaps"},
+}
+OVER = {"seed": [0, 1, 2]}
