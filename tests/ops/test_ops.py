@@ -45,6 +45,9 @@ def test_without_a_compiler_the_portable_kernels_take_over(monkeypatch, caplog):
         ((2, 12, 13, 4), 2, 7, 3, "VALID"),
         ((1, 1, 1, 2), 3, 1, 2, "SAME"),
         ((2, 10, 10, 1), 9, 16, 1, "VALID"),
+        # Winograd's: tiles over the edge, many images in a chunk, and many chunks in an image.
+        ((9, 7, 6, 48), 3, 80, 1, "SAME"),
+        ((2, 31, 27, 16), 3, 32, 1, "VALID"),
     ],
 )
 def test_convolution_matches_lax(kernels, image, size, outputs, stride, padding):

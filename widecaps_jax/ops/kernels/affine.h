@@ -45,7 +45,7 @@ inline ffi::Error ChannelSums(ffi::ThreadPool pool, Input x, Output sums, Output
   return ffi::Error::Success();
 }
 
-inline const float* DataOrNull(const Input& x) {
+inline float* DataOrNull(const Input& x) {
   return x.element_count() ? x.typed_data() : nullptr;
 }
 

@@ -1,0 +1,113 @@
+// Any convolution, as a matrix product over patches that are read in place.
+#pragma once
+
+#include "geometry.h"
+
+namespace direct {
+
+inline void Conv(ffi::ThreadPool& pool, const Geometry& g, const float* x, const float* kernel,
+                 const ConvOutput& y) {
+  const int depth = g.patch.size(), columns = g.out.channels;
+  const Offsets out = Multiples(g.pixels.size(), columns);
+  const auto row_start = [=](int k) { return k * columns; };
+  static thread_local Scratch shared;
+  float* weights = shared.Get(PackedSize(depth + 1, columns));
+  float* bias = y.bias ? weights + PackedSize(depth, columns) : nullptr;
+  Pack(kernel, depth, columns, row_start, weights);
+  if (bias) Pack(y.bias, 1, columns, row_start, bias);
+
+  ParallelFor(pool, g.Groups(), [&](int64_t group) {
+    static thread_local Scratch scratch;
+    const int first = group * g.group, images = g.Images(group);
+    const float* framed = g.in.Fill(x + first * g.in.ImageSize(), images, scratch);
+    Product{framed, g.pixels.data(), images * g.Pixels(), g.patch.data(), depth, weights, columns,
+            y.data + first * g.out.ImageSize(), out.data(), false, bias, y.relu}.Run();
+    y.Sum(g, first, images);
+  });
+}
+
+// The input pixels that share a position within the stride. The same taps reach all of them, so
+// their gradient is one product.
+struct Phase {
+  Offsets rows, out, depth;
+  const float* weights;
+
+  // `transposed` is the kernel as HWOI. Takes its share of `packed`.
+  Phase(const Geometry& g, int py, int px, const float* transposed, float*& packed) {
+    const int s = g.stride, inputs = g.in.channels, outputs = g.out.channels;
+    const int ky = (py + g.in.top) % s, kx = (px + g.in.left) % s;
+    const int high = CeilDiv(g.in.height - py, s), wide = CeilDiv(g.in.width - px, s);
+    const int down = CeilDiv(g.size - ky, s), across = CeilDiv(g.size - kx, s);
+    rows = Geometry::Table(g.group, high, wide, [&](int i, int y, int x) {
+      return g.out.At(i, y + (py + g.in.top) / s, x + (px + g.in.left) / s);
+    });
+    out = Geometry::Table(g.group, high, wide, [&](int i, int y, int x) {
+      return ((i * g.in.height + y * s + py) * g.in.width + x * s + px) * inputs;
+    });
+    depth = Geometry::Table(down, across, outputs, [&](int y, int x, int channel) {
+      return channel - (y * g.out.full_width + x) * outputs;
+    });
+    const Offsets taps = Geometry::Table(down, across, outputs, [&](int y, int x, int channel) {
+      return (((ky + y * s) * g.size + kx + x * s) * outputs + channel) * inputs;
+    });
+    Pack(transposed, taps.size(), inputs, [&](int k) { return taps[k]; }, packed);
+    weights = packed;
+    packed += PackedSize(taps.size(), inputs);
+  }
+};
+
+inline void ConvGradient(ffi::ThreadPool& pool, const Geometry& g, const float* x,
+                         const float* transposed, const OutputGradient& dy, float* dx, float* dkernel) {
+  const int depth = g.patch.size(), columns = g.out.channels;
+  const size_t kernel_size = size_t(depth) * columns;
+  const Offsets kernel_rows = Multiples(depth, columns);
+  const Offsets out_pixels = Geometry::Table(
+      g.group, g.out.height, g.out.width, [&](int i, int r, int c) { return g.out.At(i, r, c); });
+
+  static thread_local Scratch shared_weights, shared_partials;
+  std::vector<Phase> phases;
+  float* packed = shared_weights.Get(PackedSize(g.size * g.size * columns, g.in.channels));
+  for (int py = 0; dx && py < g.stride; ++py) {
+    for (int px = 0; px < g.stride; ++px) phases.emplace_back(g, py, px, transposed, packed);
+  }
+
+  // Each share sums into a kernel gradient of its own, in a fixed order: results repeat exactly.
+  const int threads = std::max<int>(pool.num_threads(), 1);
+  const int shares = std::min(g.Groups(), kernel_size < (1 << 15) ? 4 * threads : 2 * threads);
+  float* partials = shared_partials.Get(shares * kernel_size);
+  ParallelFor(pool, shares, [&](int64_t share) {
+    constexpr int kDepthBlock = 128;
+    static thread_local Scratch input_scratch, gradient_scratch, panel_scratch;
+    float* gradient = gradient_scratch.Get(g.out.Size(g.group));
+    float* panel = panel_scratch.Get(PackedSize(kDepthBlock, kPanel));
+    g.out.ClearBorder(gradient, g.group);
+    bool accumulate = false;
+    for (int group = share * g.Groups() / shares; group < (share + 1) * g.Groups() / shares; ++group) {
+      const int first = group * g.group, images = g.Images(group);
+      const float* framed = g.in.Fill(x + first * g.in.ImageSize(), images, input_scratch);
+      for (int i = 0; i < images; ++i) dy.Gather(g.out, first + i, gradient + g.out.Size(i));
+      for (int p = 0; p < images * g.Pixels(); p += kDepthBlock, accumulate = true) {
+        const int count = std::min(kDepthBlock, images * g.Pixels() - p);
+        for (int n = 0; n < columns; n += kPanel) {
+          const int width = std::min(kPanel, columns - n);
+          Pack(gradient + n, count, width, [&](int k) { return out_pixels[p + k]; }, panel);
+          Product{framed, g.patch.data(), depth, g.pixels.data() + p, count, panel, width,
+                  partials + share * kernel_size + n, kernel_rows.data(), accumulate}.Run();
+        }
+      }
+      for (const Phase& phase : phases) {
+        Product{gradient, phase.rows.data(), int(phase.rows.size()) / g.group * images,
+                phase.depth.data(), int(phase.depth.size()), phase.weights, g.in.channels,
+                dx + first * g.in.ImageSize(), phase.out.data()}.Run();
+      }
+    }
+  });
+  ForChannels(kernel_size, [=](auto sum, int i) {
+    for (int share = 0; share < shares; ++share) {
+      sum += Load<decltype(sum)>(partials + share * kernel_size + i);
+    }
+    Store(dkernel + i, sum);
+  });
+}
+
+}  // namespace direct

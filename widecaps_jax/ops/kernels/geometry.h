@@ -1,0 +1,132 @@
+// What the ways to convolve share: the geometry, and the passes before and after the products.
+// Maps are NHWC and kernels HWIO. Work goes a few images at a time, so that each map is read from
+// memory once and every further pass over it hits the cache.
+#pragma once
+
+#include "affine.h"
+#include "product.h"
+
+// Images inside a border of zeros.
+struct Frame {
+  int height, width, channels, top, left, full_height, full_width;
+
+  int At(int image, int y, int x) const {
+    return ((image * full_height + y + top) * full_width + x + left) * channels;
+  }
+  int64_t ImageSize() const { return int64_t(height) * width * channels; }
+  size_t Size(int images) const { return size_t(images) * full_height * full_width * channels; }
+
+  void ClearBorder(float* framed, int images) const {
+    float* from = framed;
+    for (int i = 0; i < images; ++i) {
+      for (int y = 0; y < height; ++y) {
+        std::fill(from, framed + At(i, y, 0), 0.0f);
+        from = framed + At(i, y, width);
+      }
+    }
+    std::fill(from, framed + Size(images), 0.0f);
+  }
+
+  const float* Fill(const float* x, int images, Scratch& scratch) const {
+    if (full_height == height && full_width == width) return x;
+    float* framed = scratch.Get(Size(images));
+    ClearBorder(framed, images);
+    for (int i = 0; i < images; ++i) {
+      for (int y = 0; y < height; ++y, x += width * channels) {
+        std::memcpy(framed + At(i, y, 0), x, sizeof(float) * width * channels);
+      }
+    }
+    return framed;
+  }
+};
+
+struct Geometry {
+  int batch, size, stride, group;  // `group` images are handled together.
+  Frame in, out;
+  Offsets pixels;  // Where each output pixel's patch starts in the framed input.
+  Offsets patch;   // The elements of a patch, in the kernel's order.
+
+  Geometry(ffi::Span<const int64_t> x, ffi::Span<const int64_t> y, int size, int stride, int top,
+           int left)
+      : batch(x[0]), size(size), stride(stride) {
+    const int h = x[1], w = x[2], oh = y[1], ow = y[2];
+    group = std::clamp(256 / (oh * ow), 1, std::max(batch / 4, 1));
+    in = {h, w, int(x[3]), top, left, std::max(h + top, (oh - 1) * stride + size),
+          std::max(w + left, (ow - 1) * stride + size)};
+    // The output's border is as wide as the input's gradient reaches.
+    const int above = (size - 1 - top) / stride, before = (size - 1 - left) / stride;
+    out = {oh, ow, int(y[3]), above, before, above + std::max(oh, (h - 1 + top) / stride + 1),
+           before + std::max(ow, (w - 1 + left) / stride + 1)};
+    pixels = Table(group, oh, ow, [&](int i, int r, int c) {
+      return in.At(i, r * stride - top, c * stride - left);
+    });
+    patch = Table(size, size, in.channels, [&](int r, int c, int channel) {
+      return in.At(0, r - top, c - left) + channel;
+    });
+  }
+
+  int Groups() const { return CeilDiv(batch, group); }
+  int Images(int g) const { return std::min(group, batch - g * group); }
+  int Pixels() const { return out.height * out.width; }
+
+  template <class Entry>
+  static Offsets Table(int a, int b, int c, Entry entry) {
+    Offsets table(size_t(a) * b * c);
+    int32_t* next = table.data();
+    for (int i = 0; i < a; ++i) {
+      for (int j = 0; j < b; ++j) {
+        for (int k = 0; k < c; ++k) *next++ = entry(i, j, k);
+      }
+    }
+    return table;
+  }
+};
+
+// Where y goes, and what follows the products. `bias` and `sums` may be null.
+struct ConvOutput {
+  float* data;
+  const float* bias;
+  bool relu;
+  float *sums, *squares;
+
+  void Sum(const Geometry& g, int first, int images) const {
+    for (int i = first; sums && i < first + images; ++i) {
+      SumImage(data, i, g.Pixels(), g.out.channels, sums, squares);
+    }
+  }
+};
+
+// The way back through a ConvOutput. `dsums` and `dbias` may be null.
+struct OutputGradient {
+  const float *y, *dy, *dsums, *dsquares;
+  bool relu;
+  float* dbias;
+
+  // One image's gradient before the bias and ReLU, written into its frame.
+  void Gather(const Frame& frame, int64_t image, float* framed) const {
+    const int width = frame.width, channels = frame.channels;
+    if (dbias) std::fill_n(dbias + image * channels, channels, 0.0f);
+    for (int r = 0; r < frame.height; ++r) {
+      const int64_t row = (image * frame.height + r) * width * channels;
+      float* to = framed + frame.At(0, r, 0);
+      for (int p = 0; p < width; p += kPixelBlock) {
+        const int end = std::min(p + kPixelBlock, width) * channels;
+        ForChannels(channels, [=, *this](auto zero, int c) {
+          using T = decltype(zero);
+          const int64_t at = image * channels + c;
+          const T shift = dsums ? Load<T>(dsums + at) : zero;
+          const T slope = dsums ? 2.0f * Load<T>(dsquares + at) : zero;
+          T sum = zero;
+          for (int i = p * channels + c; i < end; i += channels) {
+            const T output = Load<T>(y + row + i);
+            T value = Load<T>(dy + row + i) + shift + slope * output;
+            if (relu) value = ReluGradient(value, output);
+            sum += value;
+            Store(to + i, value);
+          }
+          if (dbias) Add(dbias + at, sum);
+        });
+      }
+    }
+  }
+};
