@@ -16,13 +16,17 @@ inline void Conv(ffi::ThreadPool& pool, const Geometry& g, const float* x, const
   Pack(kernel, depth, columns, row_start, weights);
   if (bias) Pack(y.bias, 1, columns, row_start, bias);
 
-  ParallelFor(pool, g.Groups(), [&](int64_t group) {
+  const Shares shares(g.batch, g.group, 4 * pool.num_threads());
+  ParallelFor(pool, shares.count, [&](int64_t share) {
     static thread_local Scratch scratch;
-    const int first = group * g.group, images = g.Images(group);
-    const float* framed = g.in.Fill(x + first * g.in.ImageSize(), images, scratch);
-    Product{framed, g.pixels.data(), images * g.Pixels(), g.patch.data(), depth, weights, columns,
-            y.data + first * g.out.ImageSize(), out.data(), false, bias, y.relu}.Run();
-    y.Sum(g, first, images);
+    shares.ForGroups(share, [&](int first, int images, int more) {
+      const int next = first + images;
+      Lookahead ahead({g.out.Images(y.data, next, more), g.in.Images(x, next, more)}, g.Multiplications(images));
+      const float* framed = g.in.Fill(x + first * g.in.ImageSize(), images, scratch);
+      Product{framed, g.pixels.data(), images * g.Pixels(), g.patch.data(), depth, weights, columns,
+              y.data + first * g.out.ImageSize(), out.data(), false, bias, y.relu}.Run(&ahead);
+      y.Sum(g, first, images);
+    });
   });
 }
 
@@ -72,18 +76,20 @@ inline void ConvGradient(ffi::ThreadPool& pool, const Geometry& g, const float* 
   }
 
   // Each share sums into a kernel gradient of its own, in a fixed order: results repeat exactly.
-  const int threads = std::max<int>(pool.num_threads(), 1);
-  const int shares = std::min(g.Groups(), kernel_size < (1 << 15) ? 4 * threads : 2 * threads);
-  float* partials = shared_partials.Get(shares * kernel_size);
-  ParallelFor(pool, shares, [&](int64_t share) {
+  const Shares shares(g.batch, g.group, (kernel_size < (1 << 15) ? 4 : 2) * pool.num_threads());
+  float* partials = shared_partials.Get(shares.count * kernel_size);
+  ParallelFor(pool, shares.count, [&](int64_t share) {
     constexpr int kDepthBlock = 128;
     static thread_local Scratch input_scratch, gradient_scratch, panel_scratch;
     float* gradient = gradient_scratch.Get(g.out.Size(g.group));
     float* panel = panel_scratch.Get(PackedSize(kDepthBlock, kPanel));
     g.out.ClearBorder(gradient, g.group);
     bool accumulate = false;
-    for (int group = share * g.Groups() / shares; group < (share + 1) * g.Groups() / shares; ++group) {
-      const int first = group * g.group, images = g.Images(group);
+    shares.ForGroups(share, [&](int first, int images, int more) {
+      const int next = first + images;
+      Lookahead ahead({g.in.Images(x, next, more), g.out.Images(dy.y, next, more),
+                       g.out.Images(dy.dy, next, more), g.in.Images(dx, first, images)},
+                      (dx ? 2 : 1) * g.Multiplications(images));
       const float* framed = g.in.Fill(x + first * g.in.ImageSize(), images, input_scratch);
       for (int i = 0; i < images; ++i) dy.Gather(g.out, first + i, gradient + g.out.Size(i));
       for (int p = 0; p < images * g.Pixels(); p += kDepthBlock, accumulate = true) {
@@ -92,18 +98,18 @@ inline void ConvGradient(ffi::ThreadPool& pool, const Geometry& g, const float* 
           const int width = std::min(kPanel, columns - n);
           Pack(gradient + n, count, width, [&](int k) { return out_pixels[p + k]; }, panel);
           Product{framed, g.patch.data(), depth, g.pixels.data() + p, count, panel, width,
-                  partials + share * kernel_size + n, kernel_rows.data(), accumulate}.Run();
+                  partials + share * kernel_size + n, kernel_rows.data(), accumulate}.Run(&ahead);
         }
       }
       for (const Phase& phase : phases) {
         Product{gradient, phase.rows.data(), int(phase.rows.size()) / g.group * images,
                 phase.depth.data(), int(phase.depth.size()), phase.weights, g.in.channels,
-                dx + first * g.in.ImageSize(), phase.out.data()}.Run();
+                dx + first * g.in.ImageSize(), phase.out.data()}.Run(&ahead);
       }
-    }
+    });
   });
   ForChannels(kernel_size, [=](auto sum, int i) {
-    for (int share = 0; share < shares; ++share) {
+    for (int share = 0; share < shares.count; ++share) {
       sum += Load<decltype(sum)>(partials + share * kernel_size + i);
     }
     Store(dkernel + i, sum);

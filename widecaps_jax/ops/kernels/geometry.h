@@ -14,6 +14,9 @@ struct Frame {
     return ((image * full_height + y + top) * full_width + x + left) * channels;
   }
   int64_t ImageSize() const { return int64_t(height) * width * channels; }
+  Lookahead::Range Images(const float* x, int first, int count) const {
+    return {x ? x + first * ImageSize() : nullptr, count * ImageSize()};
+  }
   size_t Size(int images) const { return size_t(images) * full_height * full_width * channels; }
 
   void ClearBorder(float* framed, int images) const {
@@ -37,6 +40,23 @@ struct Frame {
       }
     }
     return framed;
+  }
+};
+
+// Divides a batch into groups of images, and those into runs of neighbours for the threads.
+struct Shares {
+  int batch, group, groups, count;
+
+  Shares(int batch, int group, int64_t wanted)
+      : batch(batch), group(group), groups(CeilDiv(batch, group)), count(std::clamp<int>(wanted, 1, groups)) {}
+
+  // Calls body(first image, images, images in the share's next group) for each group of a share.
+  template <class Body>
+  void ForGroups(int share, Body body) const {
+    const int end = std::min((share + 1) * groups / count * group, batch);
+    for (int first = share * groups / count * group; first < end; first += group) {
+      body(first, std::min(group, end - first), std::clamp(end - first - group, 0, group));
+    }
   }
 };
 
@@ -65,8 +85,7 @@ struct Geometry {
     });
   }
 
-  int Groups() const { return CeilDiv(batch, group); }
-  int Images(int g) const { return std::min(group, batch - g * group); }
+  int64_t Multiplications(int images) const { return images * out.ImageSize() * patch.size(); }
   int Pixels() const { return out.height * out.width; }
 
   template <class Entry>

@@ -8,7 +8,7 @@
 #include "runtime.h"
 
 using Offsets = std::vector<int32_t>;
-constexpr int kPanel = 2 * kLanes;
+constexpr int kPanel = 2 * kLanes, kLine = 16;  // kLine floats fill a cache line.
 
 inline Offsets Multiples(int count, int step) {
   Offsets table(count);
@@ -38,6 +38,40 @@ void Pack(const float* b, int depth, int columns, RowStart row_start, float* pac
   }
 }
 
+// Memory that the next piece of work needs. Products ask for it bit by bit between their
+// multiplications, so that waiting for memory and computing overlap.
+class Lookahead {
+ public:
+  struct Range {
+    const float* begin;  // Null for none.
+    int64_t size;
+  };
+
+  // Spreads the ranges over `multiplications`. Too much for the cache is not asked for.
+  Lookahead(std::initializer_list<Range> ranges, int64_t multiplications) {
+    int64_t total = 0;
+    for (const Range& range : ranges) {
+      if (range.begin && range.size) ranges_[count_++] = range, total += range.size;
+    }
+    if (total > (1 << 20)) count_ = 0;
+    step_ = std::clamp<int64_t>(CeilDiv(total * kRows * kPanel, multiplications), 1, kLine);
+  }
+
+  // Where to start, and the step for each of `turns`.
+  std::pair<const float*, int> Take(int turns, const float* otherwise) {
+    if (!count_) return {otherwise, 0};
+    Range& range = ranges_[count_ - 1];
+    const float* begin = range.begin;
+    range.begin += turns * step_;
+    if ((range.size -= turns * step_) <= 0) --count_;
+    return {begin, step_};
+  }
+
+ private:
+  Range ranges_[4];
+  int count_ = 0, step_;
+};
+
 struct Product {
   const float* a;
   const int32_t* rows;
@@ -52,13 +86,14 @@ struct Product {
   const float* bias = nullptr;  // Packed like one row of b.
   bool relu = false;
 
-  void Run() const {
+  void Run(Lookahead* lookahead = nullptr) const {
     constexpr int kBlock = 4 * kRows;  // Rows that share a panel while it is in the first cache.
     for (int block = 0; block < row_count; block += kBlock) {
       for (int n = 0; n < columns; n += kPanel) {
         for (int m = block; m < std::min(block + kBlock, row_count); m += kRows) {
-          if (columns - n > kLanes) Tile<2>(m, n);
-          else Tile<1>(m, n);
+          const auto [ahead, step] = lookahead ? lookahead->Take(depth_count, a) : std::pair{a, 0};
+          if (columns - n > kLanes) Tile<2>(m, n, ahead, step);
+          else Tile<1>(m, n, ahead, step);
         }
       }
     }
@@ -66,7 +101,7 @@ struct Product {
 
  private:
   template <int kVectors>
-  __attribute__((noinline)) void Tile(int m, int n) const {
+  __attribute__((noinline)) void Tile(int m, int n, const float* ahead, int64_t step) const {
     const int height = std::min(kRows, row_count - m);
     const float* row[kRows];
     Vec sum[kRows][kVectors];
@@ -82,6 +117,8 @@ struct Product {
     const float* b = packed_b + size_t(n) * depth_count;
     for (const int32_t *k = depth, *end = depth + depth_count; k < end; ++k, b += kPanel) {
       const int64_t offset = *k;
+      __builtin_prefetch(ahead, 0, 2);
+      ahead += step;
 #pragma GCC unroll 12
       for (int i = 0; i < kRows; ++i) {
         for (int v = 0; v < kVectors; ++v) sum[i][v] += row[i][offset] * Load<Vec>(b + v * kLanes);

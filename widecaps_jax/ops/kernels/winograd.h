@@ -59,7 +59,7 @@ struct Planes {
   int rows, columns;
   float* data = nullptr;
 
-  size_t Stride() const { return PackedSize(rows, columns) + 16; }
+  size_t Stride() const { return PackedSize(rows, columns) + kLine; }
   size_t Size() const { return kPoints * Stride(); }
   int Offset(int row, int column) const {
     return (column / kPanel * rows + row) * kPanel + column % kPanel;
@@ -78,18 +78,16 @@ struct Planes {
 // The tiles of a batch. `group` images go together, `chunk` tiles at a time.
 struct Tiling {
   Frame in, out;
-  int batch, across, tiles, chunk, group;
+  int across, tiles, chunk, group;
 
-  explicit Tiling(const Geometry& g) : in(g.in), out(g.out), batch(g.batch) {
+  explicit Tiling(const Geometry& g) : in(g.in), out(g.out) {
     across = CeilDiv(out.width, kTile);
     tiles = across * CeilDiv(out.height, kTile);
     // Few tiles stay in the second cache. Weights that don't fit it need many to repay their trip.
     chunk = kRows * CeilDiv(in.channels * out.channels <= 2048 ? 32 : 64, kRows);
-    group = std::clamp(chunk / tiles, 1, std::max(batch / 4, 1));
+    group = std::clamp(chunk / tiles, 1, std::max(g.batch / 4, 1));
     out.top = out.left = 0, out.full_height = out.height, out.full_width = out.width;
   }
-
-  int Groups() const { return CeilDiv(batch, group); }
 
   // Points at the kSide x kSide pixels from a tile's corner in `images`, or else at `outside`.
   template <int kSide, class Float>
@@ -164,10 +162,10 @@ inline Planes Weights(ffi::ThreadPool& pool, const float* kernel, int rows, int 
 // At one point, c = a b (or c += a b), with a read through the tables `rows` and `depth`.
 inline void Multiply(int point, const Planes& a, const Offsets& rows, int row_count,
                      const Offsets& depth, int depth_count, const Planes& b, const Planes& c,
-                     const Offsets& out, bool accumulate = false) {
+                     const Offsets& out, Lookahead& ahead, bool accumulate = false) {
   for (int n = 0; n < b.columns; n += kPanel) {
     Product{a.At(point), rows.data(), row_count, depth.data(), depth_count, b.At(point, 0, n),
-            std::min(kPanel, b.columns - n), c.At(point, 0, n), out.data(), accumulate}.Run();
+            std::min(kPanel, b.columns - n), c.At(point, 0, n), out.data(), accumulate}.Run(&ahead);
   }
 }
 
@@ -177,23 +175,27 @@ inline void Conv(ffi::ThreadPool& pool, const Geometry& g, const float* x, const
   const Planes weights = Weights(pool, kernel, t.in.channels, t.out.channels);
   const Planes patch_shape{t.chunk, t.in.channels}, product_shape{t.chunk, t.out.channels};
   const Offsets tiles = patch_shape.RowOffsets(), inputs = patch_shape.ColumnOffsets();
-  ParallelFor(pool, t.Groups(), [&](int64_t group) {
+  const Shares shares(g.batch, t.group, 4 * pool.num_threads());
+  ParallelFor(pool, shares.count, [&](int64_t share) {
     static thread_local Scratch patch_scratch, product_scratch;
     const Planes patches = patch_shape.In(patch_scratch), products = product_shape.In(product_scratch);
-    const int first = group * t.group, images = std::min(t.group, t.batch - first);
-    for (int tile = 0; tile < images * t.tiles; tile += t.chunk) {
-      const int count = std::min(t.chunk, images * t.tiles - tile);
-      t.Spread<kPatch, kBt, false>(t.in, x + first * t.in.ImageSize(), tile, count, patches);
-      for (int point = 0; point < kPoints; ++point) {
-        Multiply(point, patches, tiles, count, inputs, t.in.channels, weights, products, tiles);
+    shares.ForGroups(share, [&](int first, int images, int more) {
+      Lookahead ahead({t.in.Images(x, first + images, more), t.out.Images(y.data, first, images)},
+                      g.Multiplications(images) / 4);
+      for (int tile = 0; tile < images * t.tiles; tile += t.chunk) {
+        const int count = std::min(t.chunk, images * t.tiles - tile);
+        t.Spread<kPatch, kBt, false>(t.in, x + first * t.in.ImageSize(), tile, count, patches);
+        for (int point = 0; point < kPoints; ++point) {
+          Multiply(point, patches, tiles, count, inputs, t.in.channels, weights, products, tiles, ahead);
+        }
+        t.Collect<kTile, kAt, false>(t.out, y.data + first * t.out.ImageSize(), tile, count, products,
+                                     [bias = y.bias, relu = y.relu](float* pixel, int c, Vec value) {
+                                       if (bias) value += Load<Vec>(bias + c);
+                                       Store(pixel + c, relu ? Relu(value) : value);
+                                     });
       }
-      t.Collect<kTile, kAt, false>(t.out, y.data + first * t.out.ImageSize(), tile, count, products,
-                                   [bias = y.bias, relu = y.relu](float* pixel, int c, Vec value) {
-                                     if (bias) value += Load<Vec>(bias + c);
-                                     Store(pixel + c, relu ? Relu(value) : value);
-                                   });
-    }
-    y.Sum(g, first, images);
+      y.Sum(g, first, images);
+    });
   });
 }
 
@@ -207,16 +209,19 @@ inline void ConvGradient(ffi::ThreadPool& pool, const Geometry& g, const float* 
   const Offsets by_input = patch_shape.ColumnOffsets(), by_output = product_shape.ColumnOffsets();
 
   static thread_local Scratch shared;
-  const int shares = std::clamp<int>(pool.num_threads(), 1, t.Groups());
-  float* partials = shared.Get(shares * sum_shape.Size());
-  ParallelFor(pool, shares, [&](int64_t share) {
+  const Shares shares(g.batch, t.group, pool.num_threads());
+  float* partials = shared.Get(shares.count * sum_shape.Size());
+  ParallelFor(pool, shares.count, [&](int64_t share) {
     static thread_local Scratch patch_scratch, product_scratch, gradient_scratch;
     const Planes patches = patch_shape.In(patch_scratch), products = product_shape.In(product_scratch);
     const Planes sums{inputs, outputs, partials + share * sum_shape.Size()};
     float* gradient = gradient_scratch.Get(t.out.Size(t.group));
     bool accumulate = false;
-    for (int group = share * t.Groups() / shares; group < (share + 1) * t.Groups() / shares; ++group) {
-      const int first = group * t.group, images = std::min(t.group, t.batch - first);
+    shares.ForGroups(share, [&](int first, int images, int more) {
+      const int next = first + images;
+      Lookahead ahead({t.in.Images(dx, next, more), t.in.Images(x, next, more),
+                       t.out.Images(dy.y, next, more), t.out.Images(dy.dy, next, more)},
+                      g.Multiplications(images) / 2);
       const int64_t start = first * t.in.ImageSize();
       for (int i = 0; i < images; ++i) dy.Gather(t.out, first + i, gradient + t.out.Size(i));
       if (dx) std::fill_n(dx + start, images * t.in.ImageSize(), 0.0f);
@@ -225,15 +230,15 @@ inline void ConvGradient(ffi::ThreadPool& pool, const Geometry& g, const float* 
         t.Spread<kPatch, kBt, false>(t.in, x + start, tile, count, patches);
         t.Spread<kTile, kAt, true>(t.out, gradient, tile, count, products);
         for (int point = 0; point < kPoints; ++point) {
-          Multiply(point, patches, by_input, inputs, tiles, count, products, sums, sum_rows, accumulate);
+          Multiply(point, patches, by_input, inputs, tiles, count, products, sums, sum_rows, ahead, accumulate);
           // The patches' gradient takes their place.
-          if (dx) Multiply(point, products, tiles, count, by_output, outputs, weights, patches, tiles);
+          if (dx) Multiply(point, products, tiles, count, by_output, outputs, weights, patches, tiles, ahead);
         }
         if (!dx) continue;
         t.Collect<kPatch, kBt, true>(t.in, dx + start, tile, count, patches,
                                      [](float* pixel, int c, Vec value) { Add(pixel + c, value); });
       }
-    }
+    });
   });
 
   const size_t stride = sum_shape.Stride(), size = sum_shape.Size();
@@ -243,7 +248,7 @@ inline void ConvGradient(ffi::ThreadPool& pool, const Geometry& g, const float* 
         const float* from = partials + sum_shape.Offset(r, c);
         const auto total = [=](int i) {
           Vec sum{};
-          for (int s = 0; s < shares; ++s) sum += Load<Vec>(from + s * size + i * stride);
+          for (int s = 0; s < shares.count; ++s) sum += Load<Vec>(from + s * size + i * stride);
           return sum;
         };
         Transform<kG, true>(total, [=](int i, Vec value) {
