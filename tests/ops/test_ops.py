@@ -125,18 +125,28 @@ def test_vote_kernels_match_xla(function, shapes):
     assert_close(with_gradients(function, *arguments), expected)
 
 
-def test_grid_convolutions_are_separate_convolutions_with_batch_norm():
-    x, module = normal(6, 2, 3 * 16), grid.GridConv(count=4, side=4, features=5, size=3)
+@pytest.mark.parametrize("kernels", TUNED)
+@pytest.mark.parametrize("side, size", [(4, 3), (4, 1), (3, 1)])
+def test_grid_convolutions_are_separate_convolutions_with_batch_norm(kernels, side, size):
+    x, module = normal(70, 2, 3 * side**2) + 1, grid.GridConv(4, side, features=5, size=size)
     variables = shaken(jax.eval_shape(lambda: module.init(jax.random.key(0), x, False)))
-    found, _ = module.apply(variables, x, True, mutable="batch_stats")
-    params = variables["params"]
-    for i in range(4):
-        kernel = params["kernels"][i].reshape(3, 3, 3, 5).transpose(3, 2, 0, 1)
-        y = jax.nn.standardize(
-            lax.conv(x[:, i // 2].reshape(6, 3, 4, 4), kernel, (1, 1), "SAME"), (0, 2, 3)
-        )
-        y = y * params["norm"]["scale"][i, :, None, None] + params["norm"]["bias"][i, :, None, None]
-        assert_close(found[:, i], y.reshape(6, -1))
+
+    def one(x, kernel, scale, bias):
+        kernel = kernel.reshape(size, size, 3, 5).transpose(3, 2, 0, 1)
+        y = lax.conv(x.reshape(70, 3, side, side), kernel, (1, 1), "SAME")
+        y = jax.nn.standardize(y, (0, 2, 3)) * scale[:, None, None] + bias[:, None, None]
+        return y.reshape(70, -1)
+
+    def expected(params, x):
+        weights = params["kernels"], params["norm"]["scale"], params["norm"]["bias"]
+        return jnp.stack([one(x[:, i // 2], *(w[i] for w in weights)) for i in range(4)], 1)
+
+    def found(params, x):
+        return module.apply({**variables, "params": params}, x, True, mutable="batch_stats")[0]
+
+    arguments = variables["params"], x
+    with ops.use_kernels(kernels):
+        assert_close(with_gradients(found, *arguments), with_gradients(expected, *arguments))
 
 
 def test_relu_lets_nan_through():

@@ -5,9 +5,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from widecaps_jax.ops import affine
+from widecaps_jax.ops import affine, mixing
 from widecaps_jax.ops.layers import BatchNorm
 from widecaps_jax.ops.votes import grouped_product
+
+_LEAK = 0.01
 
 
 def _taps(side: int, size: int) -> np.ndarray:
@@ -20,8 +22,7 @@ class GridConv(nn.Module):
     """`count` convolutions with batch norm, each with weights of its own.
 
     Takes `[batch, groups, channels · side²]`, where each group feeds `count / groups` neighbouring
-    convolutions, and gives `[batch, count, features · side²]`. On so few pixels a convolution is
-    quickest as one dense matrix.
+    convolutions, and gives `[batch, count, features · side²]`.
     """
 
     count: int
@@ -35,10 +36,31 @@ class GridConv(nn.Module):
         batch, groups, inputs = x.shape
         pixels = self.side**2
         shape = (self.count, self.size**2, inputs // pixels, self.features)
-        kernels = self.param(
-            "kernels", nn.initializers.normal((2 / (shape[1] * shape[2])) ** 0.5), shape
-        )
-        kernels = kernels.reshape(groups, -1, *shape[1:])
+        init = nn.initializers.normal((2 / (shape[1] * shape[2])) ** 0.5)
+        kernels = self.param("kernels", init, shape).reshape(groups, -1, *shape[1:])
+        norm = BatchNorm((self.count, self.features), name="norm")
+        y = (self._pointwise if self.size == 1 else self._dense)(x, kernels, norm, train)
+        return y.reshape(batch, self.count, self.features * pixels)
+
+    def _pointwise(self, x: Array, kernels: Array, norm: BatchNorm, train: bool) -> Array:
+        """The output's statistics follow from the input's, so the norm folds into the weights."""
+        groups, _, _, channels, _ = kernels.shape
+        x = x.reshape(x.shape[0], groups, channels, self.side**2)
+        weights = kernels[:, :, 0].swapaxes(1, 2).reshape(groups, channels, -1)
+        moments = None
+        if train:
+            products, means = mixing.moments(x)
+            mean = jnp.sum(means[..., None] * weights, 1)
+            square = jnp.sum(jnp.matmul(products, weights, precision="highest") * weights, 1)
+            moments = jnp.stack([mean, square]).reshape(2, *norm.shape)
+        scale, shift = (part.reshape(groups, -1) for part in norm(moments))
+        y = mixing.mix(x, weights * scale[:, None], shift)
+        return nn.leaky_relu(y, _LEAK) if self.leaky_relu else y
+
+    def _dense(self, x: Array, kernels: Array, norm: BatchNorm, train: bool) -> Array:
+        """On so few pixels a wider convolution is quickest as one dense matrix."""
+        batch, groups, inputs = x.shape
+        pixels = self.side**2
         dense = jnp.einsum("gntio,tpq->gipnoq", kernels, _taps(self.side, self.size))
         y = grouped_product(x, dense.reshape(groups, inputs, -1))
 
@@ -47,11 +69,7 @@ class GridConv(nn.Module):
         y = y.reshape(blocks, batch // blocks, self.count * self.features * pixels)
         moments = None
         if train:
-            sums = jnp.stack(affine.channel_sums(y)).reshape(
-                2, blocks, self.count, self.features, pixels
-            )
+            sums = jnp.stack(affine.channel_sums(y)).reshape(2, blocks, *norm.shape, pixels)
             moments = sums.sum((1, 4)) / (batch * pixels)
-        scale, shift = BatchNorm((self.count, self.features), name="norm")(moments)
-        normed = affine.Affine(y, *(jnp.repeat(x.ravel(), pixels) for x in (scale, shift)))  # type: ignore[arg-type]
-        y = affine.evaluate(normed, relu=self.leaky_relu, leak=0.01)
-        return y.reshape(batch, self.count, self.features * pixels)
+        scale, shift = (jnp.repeat(part.ravel(), pixels) for part in norm(moments))
+        return affine.evaluate(affine.Affine(y, scale, shift), relu=self.leaky_relu, leak=_LEAK)

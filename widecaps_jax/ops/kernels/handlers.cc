@@ -2,6 +2,7 @@
 #include "affine.h"
 #include "attention.h"
 #include "conv.h"
+#include "mixing.h"
 #include "votes.h"
 
 #define BIND ffi::Ffi::Bind().Ctx<ffi::ThreadPool>()
@@ -21,6 +22,8 @@ XLA_FFI_DEFINE_HANDLER_SYMBOL(widecaps_conv_gradient, ConvGradient,
                               BIND.IN.IN.IN.IN.IN.IN.WINDOW.RELU.OUT.OUT.OUT);
 XLA_FFI_DEFINE_HANDLER_SYMBOL(widecaps_grouped_product, GroupedProduct, BIND.IN.IN.OUT);
 XLA_FFI_DEFINE_HANDLER_SYMBOL(widecaps_grouped_outer, GroupedOuter, BIND.IN.IN.OUT);
+XLA_FFI_DEFINE_HANDLER_SYMBOL(widecaps_mix, Mix, BIND.IN.IN.IN.OUT);
+XLA_FFI_DEFINE_HANDLER_SYMBOL(widecaps_mix_products, MixProducts, BIND.IN.IN.OUT.OUT);
 XLA_FFI_DEFINE_HANDLER_SYMBOL(widecaps_unit_sums, UnitSums, BIND.IN.EPSILON.OUT.OUT);
 XLA_FFI_DEFINE_HANDLER_SYMBOL(widecaps_unit_sums_gradient, UnitSumsGradient,
                               BIND.IN.IN.IN.EPSILON.OUT);

@@ -57,19 +57,27 @@ inline ffi::Error GroupedOuter(ffi::ThreadPool pool, Input x, Input dy, Output d
   return ffi::Error::Success();
 }
 
+inline float Total(float x) { return x; }
+
+// The sum of the lanes.
+inline float Total(Vec wide) {
+  typedef float Quad __attribute__((vector_size(16)));
+  Quad quad = -Quad{};
+#pragma GCC unroll 4
+  for (int i = 0; i < kLanes; i += 4) quad += Quad{wide[i], wide[i + 1], wide[i + 2], wide[i + 3]};
+  quad += Quad{quad[2], quad[3], quad[0], quad[1]};
+  return quad[0] + quad[1];
+}
+
 // The sum of term(zero, d) over a capsule's numbers.
 template <class Term>
 inline float SumOver(int dim, Term term) {
-  typedef float Quad __attribute__((vector_size(16)));
   Vec wide{};
   float sum = 0;
   int d = 0;
   for (; d + kLanes <= dim; d += kLanes) wide += term(Vec{}, d);
   for (; d < dim; ++d) sum += term(0.0f, d);
-  Quad quad{};
-#pragma GCC unroll 4
-  for (int i = 0; i < kLanes; i += 4) quad += Quad{wide[i], wide[i + 1], wide[i + 2], wide[i + 3]};
-  return sum + (quad[0] + quad[2]) + (quad[1] + quad[3]);
+  return sum + Total(wide);
 }
 
 // Calls body(vote's offset, its parent's offset, 1 / its length) for v[n, children, parents, dim].
