@@ -27,7 +27,7 @@ def get_config(variant: str = "") -> ConfigDict:
         "model.widths": (128, 256),
         "model.strides": (1, 2),
         "model.init": "he_normal",
-        "train.epochs": 20,
+        "train.epochs": 24,
         "train.flip_average": True,
     }
     return updated(default_config(), changes | presets.choose(variant, _VARIANTS))

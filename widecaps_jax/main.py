@@ -146,6 +146,7 @@ def run_program() -> None:
     """The entry point. Unlike `main`, it may set up and end the process."""
     from widecaps_jax import process
 
+    process.restart_with_huge_pages("widecaps_jax.main")
     if isinstance(sys.stdout, io.TextIOWrapper):  # A class's name must not crash an ASCII terminal.
         sys.stdout.reconfigure(errors="backslashreplace")
     process.keep_compiled_code()

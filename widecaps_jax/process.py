@@ -1,9 +1,27 @@
 """Settings for a whole process, which the command line makes and a library must not."""
 
+import contextlib
 import os
 import sys
+from pathlib import Path
 
 from widecaps_jax import files
+
+
+def restart_with_huge_pages(module: str) -> None:
+    """Starts this program, `python -m module` or its script, again with huge pages for malloc.
+
+    On a CPU, XLA allocates its workspace anew for every step, and faults on 4 KB pages take a
+    fifth of a small model's time. glibc reads the setting only at a program's start.
+    """
+    mode = Path("/sys/kernel/mm/transparent_hugepage/enabled")
+    tunables = os.environ.get("GLIBC_TUNABLES", "")
+    # Not from inside another program, such as a debugger or a notebook.
+    alone = sys.orig_argv[1:] in (sys.argv, ["-m", module, *sys.argv[1:]])
+    with contextlib.suppress(OSError):
+        if alone and "hugetlb" not in tunables and "[madvise]" in mode.read_text():
+            setting = {"GLIBC_TUNABLES": f"{tunables}:glibc.malloc.hugetlb=1".lstrip(":")}
+            os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], os.environ | setting)
 
 
 def keep_compiled_code() -> None:

@@ -10,6 +10,8 @@ import argparse
 import importlib
 import os
 
+from widecaps_jax import process
+
 
 def main() -> None:
     parser = argparse.ArgumentParser(
@@ -23,7 +25,9 @@ def main() -> None:
     )
     parser.add_argument("--side", help=argparse.SUPPRESS)
     options = parser.parse_args()
-    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # Huge pages for PyTorch, as ours have.
+    # Huge pages for every side, as our command line has them.
+    process.restart_with_huge_pages("experiments.benchmark")
+    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # Leaves PyTorch room on a GPU.
     part = importlib.import_module(
         f"experiments.benchmark.{options.part.replace('memory', 'networks')}"
