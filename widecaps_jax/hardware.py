@@ -14,4 +14,4 @@ def describe() -> str:
     cpuinfo = Path("/proc/cpuinfo")
     found = re.search(r"model name\s*: (.*)", cpuinfo.read_text() if cpuinfo.exists() else "")
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return f"{found[1] if found else platform.machine()}, {cores} cores"
+    return f"{found[1] if found else platform.machine()}, {cores} core{'s' * (cores != 1)}"

@@ -5,4 +5,10 @@ from widecaps_jax.config import presets
 CONFIG = "starcaps_mnist:cpu"
 FIXED = {"train.epochs": 4}
 VARIANTS = {"whole": {}, **presets.STARCAPS_ABLATIONS}
+PUBLISHED = {
+    "whole": 99.59,
+    "no_router": 99.41,
+    "separate_weights": "no gain",
+    "no_attention": "poor",
+}
 OVER = {"seed": [0, 1, 2]}

@@ -65,5 +65,6 @@ def document(title: str, *body: Html) -> str:
     return (
         '<!doctype html>\n<html lang="en"><head><meta charset="utf-8">'
         '<meta name="viewport" content="width=device-width, initial-scale=1">'
-        f"{tag('title', title)}<style>{_STYLE}</style></head>{tag('body', tag('h1', title), *body)}</html>\n"
+        f"{tag('title', title)}<style>{_STYLE}</style></head>"
+        f"{tag('body', tag('h1', title), *body)}</html>\n"
     )

@@ -114,20 +114,24 @@ def latex(lines: list[list[str]]) -> str:
 
 
 @plots.styled
-def _plot(groups: list[Group], measure: str) -> Figure:
-    title, factor = _MEASURES[measure]
-    figure = Figure(figsize=(6, 1 + 0.32 * len(groups)), layout="constrained")
-    axis = figure.subplots()
-    for i, group in enumerate(groups):
-        if len(values := group.values(measure) * factor):
-            spread = values.std(ddof=1) if len(values) > 1 else 0
-            axis.errorbar(values.mean(), i, xerr=spread, fmt="o", color="C0", capsize=3)
-            axis.plot(values, [i] * len(values), "|", color="0.3")
-    axis.set_yticks(
-        range(len(groups)), [plots.short(", ".join(group.keys), 40) for group in groups]
-    )
-    axis.set(xlabel=f"{title}: mean, deviation and each seed", ylim=(len(groups) - 0.5, -0.5))
-    axis.grid(axis="x", alpha=0.25)
+def plot(rows: list[results.Row]) -> Figure:
+    """A panel for each measure: the mean, the deviation and each seed."""
+    _, groups = groups_of(rows)
+    measures = _measures(groups)
+    size = (3.5 + 2.2 * len(measures), 1 + 0.32 * len(groups))
+    figure = Figure(figsize=size, layout="constrained")
+    [axes] = figure.subplots(1, len(measures), sharey=True, squeeze=False)
+    for axis, measure in zip(axes, measures, strict=True):
+        title, factor = _MEASURES[measure]
+        for i, group in enumerate(groups):
+            if len(values := group.values(measure) * factor):
+                spread = values.std(ddof=1) if len(values) > 1 else 0
+                axis.errorbar(values.mean(), i, xerr=spread, fmt="o", color="C0", capsize=3)
+                axis.plot(values, [i] * len(values), "|", color="0.3")
+        axis.set(xlabel=title, ylim=(len(groups) - 0.5, -0.5))
+        axis.grid(axis="x", alpha=0.25)
+    axes[0].set_yticks(range(len(groups)), [plots.short(", ".join(g.keys), 40) for g in groups])
+    figure.suptitle("Mean, standard deviation and each seed", size=9)
     return figure
 
 
@@ -140,6 +144,6 @@ def write(workdir: Path) -> str:
     shown = f"{markdown(lines)}\n{_LEGEND}\n"
     files.write_output(workdir / "table.md", shown.encode())
     files.write_output(workdir / "table.tex", latex(lines).encode())
-    if measures := _measures(groups):
-        files.write_output(workdir / "plot.png", plots.png(_plot(groups, measures[0])))
+    if _measures(groups):
+        files.write_output(workdir / "plot.png", plots.png(plot(rows)))
     return shown
