@@ -11,5 +11,5 @@ from widecaps_jax.config import load_config, updated
 
 
 def get_config(variant: str = "") -> ConfigDict:
-    changes = {"data.name": "fashion_mnist", "augment.shift": 1, "train.epochs": 10}
+    changes = {"data.name": "fashion_mnist", "augment.shift": 1, "train.epochs": 12}
     return updated(load_config(f"cifar10_cpu:{variant}"), changes)
