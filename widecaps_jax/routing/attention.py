@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from widecaps_jax import ops
+from widecaps_jax.ops.contractions import agreement, weighted_sum
 from widecaps_jax.routing import base
 
 
@@ -21,8 +22,8 @@ def attention_routing(votes: base.Votes, bias: Float[Array, "children parents"])
     """
     votes = base.checked(votes)
     chex.assert_shape(bias, votes.shape[-3:-1])
-    coupling = nn.softmax(base.agreement(votes, votes.sum(-3) / math.sqrt(votes.shape[-1])))
-    total = base.weighted_sum(coupling + bias, votes)
+    coupling = nn.softmax(agreement(votes, votes.sum(-3) / math.sqrt(votes.shape[-1])))
+    total = weighted_sum(coupling + bias, votes)
     activation = -jnp.expm1(-ops.length(total))
     pose = activation[..., None] * ops.normalize(total)
     return base.Routed.from_activation(pose, activation, coupling)

@@ -9,11 +9,10 @@ import flax.struct
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-Votes = Float[Array, "*batch children parents dim"]
+from widecaps_jax.ops.contractions import PerPair, Poses, Votes
+
 PerChild = Float[Array, "*batch children"]
-PerPair = Float[Array, "*batch children parents"]
 PerParent = Float[Array, "*batch parents"]
-Poses = Float[Array, "*batch parents dim"]
 
 TINY = 1e-8  # Keeps a logarithm or a division finite at zero.
 
@@ -73,13 +72,3 @@ def checked(votes: Votes) -> Votes:
     chex.assert_type(votes, float)
     chex.assert_shape(votes, (..., None, None, None))
     return votes.astype(jnp.float32)
-
-
-def weighted_sum(weights: PerPair, votes: Votes) -> Poses:
-    """Σ_i w[i,j] · v[i,j]."""
-    return jnp.sum(weights[..., None] * votes, axis=-3)
-
-
-def agreement(votes: Votes, poses: Poses) -> PerPair:
-    """v[i,j] · p[j]."""
-    return jnp.sum(votes * poses[..., None, :, :], axis=-1)

@@ -7,7 +7,8 @@ import jax
 import jax.numpy as jnp
 
 from widecaps_jax import ops
-from widecaps_jax.routing.base import Routed, Votes, agreement, checked, weighted_sum
+from widecaps_jax.ops.contractions import agreement, weighted_sum
+from widecaps_jax.routing.base import Routed, Votes, checked
 
 
 @functools.partial(jax.jit, static_argnames="iterations")

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from widecaps_jax.ops.contractions import agreement, weighted_sum
 from widecaps_jax.routing import base
 
 _SMALLEST_VARIANCE = 1e-4
@@ -37,15 +38,14 @@ def em_routing(
         weights = assignment * child_activation[..., None]
         mass = weights.sum(-2)
         shares = weights / (mass[..., None, :] + base.TINY)
-        mean = base.weighted_sum(shares, votes)
-        errors = jnp.square(votes - mean[..., None, :, :])
-        variance = jnp.maximum(base.weighted_sum(shares, errors), _SMALLEST_VARIANCE)
+        mean = weighted_sum(shares, votes)
+        variance = jnp.maximum(weighted_sum(shares, votes, centre=mean), _SMALLEST_VARIANCE)
         log_volume = 0.5 * jnp.log(variance).sum(-1)
         cost = (votes.shape[-1] * beta_u + log_volume) * mass
         score = 0.01 * (1 - 0.95**round_) * (beta_a - cost)
         logit = nn.log_sigmoid(score)
         if round_ < iterations:
-            distance = base.agreement(errors, 0.5 / variance)
+            distance = agreement(votes, 0.5 / variance, centre=mean)
             assignment = nn.softmax((logit - log_volume)[..., None, :] - distance)
     return base.Routed(mean, logit, nn.sigmoid(score), assignment)
 

@@ -6,8 +6,9 @@ import jax
 import jax.numpy as jnp
 
 from widecaps_jax import ops
+from widecaps_jax.ops.contractions import agreement
 from widecaps_jax.ops.votes import unit_sums
-from widecaps_jax.routing.base import Routed, Votes, agreement, checked
+from widecaps_jax.routing.base import Routed, Votes, checked
 
 _LARGEST_EXPONENT = 30.0  # exp(b) overflows from 90 agreeing children.
 

@@ -8,6 +8,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
+from widecaps_jax.ops.contractions import agreement, weighted_sum
 from widecaps_jax.routing import base
 
 
@@ -28,8 +29,8 @@ def inverted_dot_routing(votes: base.Votes, iterations: int = 3) -> base.Routed:
     coupling = jnp.full(votes.shape[:-1], 1 / parents)
     pose = _layer_norm(total / parents)
     for _ in range(iterations - 1):
-        coupling = nn.softmax(base.agreement(votes, pose / math.sqrt(dim)))
-        pose = _layer_norm(base.weighted_sum(coupling, votes))
+        coupling = nn.softmax(agreement(votes, pose / math.sqrt(dim)))
+        pose = _layer_norm(weighted_sum(coupling, votes))
     logit = jnp.sum(total * pose, -1) / (children * math.sqrt(dim))
     return base.Routed.from_logit(pose, logit, coupling)
 

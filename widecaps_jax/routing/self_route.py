@@ -7,6 +7,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
+from widecaps_jax.ops.contractions import weighted_sum
 from widecaps_jax.ops.votes import grouped_product
 from widecaps_jax.routing import base
 
@@ -25,7 +26,7 @@ def self_routing(
     coupling = nn.softmax(route_logits.astype(jnp.float32))
     weights = coupling * child_activation[..., None]
     mass = weights.sum(-2)
-    pose = base.weighted_sum(weights, votes) / (mass[..., None] + base.TINY)
+    pose = weighted_sum(weights, votes) / (mass[..., None] + base.TINY)
     activation = mass / (mass.sum(-1, keepdims=True) + base.TINY)
     return base.Routed.from_activation(pose, activation, coupling)
 

@@ -14,6 +14,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from widecaps_jax import errors
+from widecaps_jax.ops.contractions import weighted_sum
 from widecaps_jax.ops.grid import GridConv
 from widecaps_jax.ops.votes import attention_sums, grouped_product
 from widecaps_jax.routing import base
@@ -54,7 +55,7 @@ def straight_through_routing(
     chex.assert_shape(gate_logits, attention.shape[:-1])
     gates = straight_through_gate(gate_logits.astype(jnp.float32), key)
     return _parents(
-        base.weighted_sum(gates, attention * votes), base.weighted_sum(gates, attention), gates
+        weighted_sum(gates, attention * votes), weighted_sum(gates, attention), gates
     )
 
 
@@ -144,6 +145,6 @@ class StarRouter(base.Router):
         self.sow("diagnostics", "open_gates", gates.mean())
 
         # `straight_through_routing`, with each window summed first: its positions share one gate.
-        sums = base.weighted_sum(gates, weighted), base.weighted_sum(gates, weights)
+        sums = weighted_sum(gates, weighted), weighted_sum(gates, weights)
         routed = _parents(*sums, jnp.tile(gates, (1, positions, 1)))
         return jax.tree.map(lambda x: x.reshape(*leading, *x.shape[1:]), routed)

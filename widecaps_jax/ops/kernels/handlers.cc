@@ -1,6 +1,7 @@
 // The kernels' signatures, as `native.call` uses them.
 #include "affine.h"
 #include "attention.h"
+#include "contractions.h"
 #include "conv.h"
 #include "mixing.h"
 #include "votes.h"
@@ -24,6 +25,8 @@ XLA_FFI_DEFINE_HANDLER_SYMBOL(widecaps_grouped_product, GroupedProduct, BIND.IN.
 XLA_FFI_DEFINE_HANDLER_SYMBOL(widecaps_grouped_outer, GroupedOuter, BIND.IN.IN.OUT);
 XLA_FFI_DEFINE_HANDLER_SYMBOL(widecaps_mix, Mix, BIND.IN.IN.IN.OUT);
 XLA_FFI_DEFINE_HANDLER_SYMBOL(widecaps_mix_products, MixProducts, BIND.IN.IN.OUT.OUT);
+XLA_FFI_DEFINE_HANDLER_SYMBOL(widecaps_weighted_sum, WeightedSum, BIND.IN.IN.IN.OUT);
+XLA_FFI_DEFINE_HANDLER_SYMBOL(widecaps_agreement, Agreement, BIND.IN.IN.IN.OUT);
 XLA_FFI_DEFINE_HANDLER_SYMBOL(widecaps_unit_sums, UnitSums, BIND.IN.EPSILON.OUT.OUT);
 XLA_FFI_DEFINE_HANDLER_SYMBOL(widecaps_unit_sums_gradient, UnitSumsGradient,
                               BIND.IN.IN.IN.EPSILON.OUT);
