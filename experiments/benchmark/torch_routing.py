@@ -80,7 +80,7 @@ def em(votes: Tensor, pose: Tensor, activation: Tensor, p: Weights, *_: Any) -> 
 
 
 def self_routing(votes: Tensor, pose: Tensor, activation: Tensor, p: Weights, *_: Any) -> Routed:
-    coupling = (torch.einsum("bid,idj->bij", pose, p["weights"]) + p["bias"]).softmax(-1)
+    coupling = (torch.einsum("bid,idj->bij", pose, 16 * p["weights"]) + p["bias"]).softmax(-1)
     weights = coupling * activation[..., None]
     mass = weights.sum(1)
     return _active(_sum(weights, votes) / mass[..., None], mass / mass.sum(-1, keepdim=True))
@@ -95,6 +95,7 @@ def inverted_dot(votes: Tensor, pose: Tensor, activation: Tensor, p: Weights, *_
 
 
 def attention(votes: Tensor, pose: Tensor, activation: Tensor, p: Weights, *_: Any) -> Routed:
+    votes = votes / math.sqrt(16 * votes.shape[1])
     total = _sum(_agreement(votes, votes.sum(1) / 4).softmax(-1) + p["bias"], votes)
     length = -(-total.norm(dim=-1)).expm1()
     return _active(length[..., None] * F.normalize(total, dim=-1), length)

@@ -32,7 +32,10 @@ def self_routing(
 
 
 class SelfRouter(base.Router):
-    """Learns a linear map from each child's pose to its route logits."""
+    """Learns a linear map from each child's pose to its route logits.
+
+    The map is multiplied by the pose's size: from squashed poses, confident logits grow slowly.
+    """
 
     loss: ClassVar[str] = "negative_log"
 
@@ -41,5 +44,5 @@ class SelfRouter(base.Router):
         count, dim = children.pose.shape[-2:]
         weights = self.param("weights", nn.initializers.normal(0.1), (count, dim, children.parents))
         bias = self.param("bias", nn.initializers.zeros, (count, children.parents))
-        logits = grouped_product(children.pose, weights) + bias
+        logits = grouped_product(children.pose, dim * weights) + bias
         return self_routing(votes, children.activation, logits)

@@ -54,9 +54,7 @@ def straight_through_routing(
     chex.assert_shape(votes, (*attention.shape[:-2], {1, attention.shape[-2]}, attention.shape[-1]))
     chex.assert_shape(gate_logits, attention.shape[:-1])
     gates = straight_through_gate(gate_logits.astype(jnp.float32), key)
-    return _parents(
-        weighted_sum(gates, attention * votes), weighted_sum(gates, attention), gates
-    )
+    return _parents(weighted_sum(gates, attention * votes), weighted_sum(gates, attention), gates)
 
 
 Pairs = Float[Array, "batch pairs features"]  # Features are window positions × the pose's numbers.
