@@ -41,8 +41,11 @@ def _timed(cache: Path, *arguments: Any, until: str | None = None) -> tuple[floa
     return seconds or time.perf_counter() - start, usage.ru_maxrss * 1024
 
 
-def _share_outside_steps(workdir: Path) -> float:
-    """Runs of 20 steps in the real loop, in turn with 20 of the bare step on one batch."""
+def _share_outside_steps(workdir: Path) -> tuple[float, float]:
+    """Runs of 20 steps in the real loop, in turn with 20 of the bare step on one batch.
+
+    Returns the median share, and its standard error.
+    """
     take_step, ratios, began = Loop._take_step, [], [0.0]
 
     def interleaved(loop: Loop, batch: Any) -> None:
@@ -58,8 +61,12 @@ def _share_outside_steps(workdir: Path) -> float:
         take_step(loop, batch)
 
     with mock.patch.object(Loop, "_take_step", interleaved):
-        runs.train(configs.load_config("quickstart"), workdir)
-    return 1 - float(np.median(ratios[1:]))
+        config = configs.load_config("quickstart")
+        config.train.epochs = 21
+        runs.train(config, workdir)
+    shares = 1 - np.array(ratios[2:])
+    resampled = np.random.default_rng(0).choice(shares, (1000, len(shares)))
+    return float(np.median(shares)), float(np.median(resampled, 1).std())
 
 
 def run() -> None:
@@ -95,7 +102,5 @@ def run() -> None:
             for name, (seconds, peak) in rows
         ]
         print("\n" + markdown([["Command", "Seconds", "Peak MB"], *lines]), flush=True)
-        print(
-            f"The quickstart's loop spends {_share_outside_steps(root / 'loop'):.1%} of its time "
-            "outside the step."
-        )
+        share, error = _share_outside_steps(root / "loop")
+        print(f"The quickstart's loop spends {share:.1%} ± {error:.1%} outside the step.")

@@ -12,6 +12,7 @@ import re
 import shlex
 import subprocess
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -34,17 +35,17 @@ def _processor() -> str:
     return platform.machine() + next(features, lines[0])
 
 
-def _build() -> Path:
+def _build(unit: Path) -> Path:
     target = "-mcpu=native" if platform.machine() in ("arm64", "aarch64") else "-march=native"
     command = [*shlex.split(os.environ.get("CXX", "c++")), target, *_FLAGS]
     sources = [path.read_text() for path in sorted(_SOURCES.iterdir())]
     identity = repr((command, sources, jaxlib.__version__, _processor()))
     digest = hashlib.sha256(identity.encode()).hexdigest()[:16]
-    library = files.cache_folder("kernels") / f"{digest}.so"
+    library = files.cache_folder("kernels") / f"{unit.stem}-{digest}.so"
     if not library.exists():
-        log.info("Compiling the CPU kernels (once).")
+        log.info("Compiling the CPU kernels for the %s (once).", unit.stem)
         with files.atomic_path(library) as scratch:
-            arguments = [f"-I{jax.ffi.include_dir()}", _SOURCES / "handlers.cc", "-o", scratch]
+            arguments = [f"-I{jax.ffi.include_dir()}", unit, "-o", scratch]
             subprocess.run([*command, *map(str, arguments)], check=True, capture_output=True)
     return library
 
@@ -52,8 +53,10 @@ def _build() -> Path:
 @functools.cache
 def available() -> bool:
     """Whether the kernels could be built and loaded. Warns once if not."""
+    units = sorted(_SOURCES.glob("*.cc"))
     try:
-        library = ctypes.CDLL(str(_build()))
+        with ThreadPoolExecutor() as pool:
+            libraries = [ctypes.CDLL(str(path)) for path in pool.map(_build, units)]
     except (OSError, subprocess.CalledProcessError) as error:
         detail = getattr(error, "stderr", b"").decode(errors="replace").strip()[-300:]
         log.warning(
@@ -62,8 +65,10 @@ def available() -> bool:
             detail or error,
         )
         return False
-    for name in re.findall(r"widecaps_\w+", (_SOURCES / "handlers.cc").read_text()):
-        jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(getattr(library, name)), platform="cpu")
+    for unit, library in zip(units, libraries, strict=True):
+        for name in re.findall(r"widecaps_\w+", unit.read_text()):
+            handler = jax.ffi.pycapsule(getattr(library, name))
+            jax.ffi.register_ffi_target(name, handler, platform="cpu")
     return True
 
 

@@ -1,5 +1,6 @@
 """Moves state and batches between this host and its devices, for pmap."""
 
+import functools
 from typing import Any
 
 import jax
@@ -20,10 +21,15 @@ def host_share(batch_size: int) -> slice:
     return slice(before * per_device, (before + jax.local_device_count()) * per_device)
 
 
-def _put(tree: Any) -> Any:
-    """Placed as pmap places its outputs, so that a step compiles only once."""
+@functools.cache
+def _placement() -> jax.NamedSharding:
+    """As pmap places its outputs, so that a step compiles only once."""
     mesh = jax.sharding.Mesh(np.array(jax.local_devices()), (DEVICE_AXIS,))
-    return jax.device_put(tree, jax.NamedSharding(mesh, jax.P(DEVICE_AXIS)))
+    return jax.NamedSharding(mesh, jax.P(DEVICE_AXIS))
+
+
+def _put(tree: Any) -> Any:
+    return jax.device_put(tree, _placement())
 
 
 def shard(tree: Any) -> Any:
