@@ -6,7 +6,7 @@ from jax import lax
 
 from tests.helpers import assert_close, normal, shaken
 from widecaps_jax import ops
-from widecaps_jax.ops import affine, backend, conv, grid, layers, native, votes
+from widecaps_jax.ops import affine, backend, contractions, conv, grid, layers, native, votes
 
 TUNED = ["native", "portable"]
 
@@ -113,6 +113,10 @@ def test_the_residual_sum_matches_plain_arithmetic():
         (votes.pose_product, [(3, 5, 1, 7), (5, 2, 7, 9)]),
         (votes.unit_sums, [(2, 3, 9, 4, 16)]),
         (votes.unit_sums, [(9, 4, 21)]),
+        (contractions.weighted_sum, [(2, 3, 9, 4), (2, 3, 9, 4, 16)]),
+        (contractions.weighted_sum, [(9, 4), (9, 4, 21), (4, 21)]),
+        (contractions.agreement, [(9, 4, 21), (4, 21)]),
+        (contractions.agreement, [(2, 3, 9, 4, 16), (2, 3, 4, 16), (2, 3, 4, 16)]),
         (lambda s, v: votes.attention_sums(40 * s, v), [(2, 20, 3, 9, 16), (2, 20, 1, 9, 16)]),
         (votes.attention_sums, [(5, 3, 4, 25), (5, 3, 4, 25)]),
         (lambda x: affine.evaluate(affine.Affine.of(x), relu=True, leak=0.1), [(2, 3, 19)]),

@@ -100,9 +100,9 @@ _native_sums.defvjp(
 def _native_affine(
     slope: float, x: Array, scale: Array, z: Any, z_scale: Any, shift: Array
 ) -> Array:
-    return native.call("affine", [x, scale, z, z_scale, shift], [x.shape], slope=np.float32(slope))[
-        0
-    ]
+    return native.call(
+        "affine", [x, scale, z, z_scale, shift], [x.shape], number=np.float32(slope)
+    )[0]
 
 
 def _affine_forward(slope: float, *inputs: Any) -> tuple[Array, Any]:
@@ -112,7 +112,7 @@ def _affine_forward(slope: float, *inputs: Any) -> tuple[Array, Any]:
 
 def _affine_backward(slope: float, saved: Any, dy: Array) -> tuple[Any, ...]:
     shapes = [getattr(x, "shape", None) for x in (*saved[:4], saved[1])]
-    return tuple(native.call("affine_gradient", [*saved, dy], shapes, slope=np.float32(slope)))
+    return tuple(native.call("affine_gradient", [*saved, dy], shapes, number=np.float32(slope)))
 
 
 _native_affine.defvjp(_affine_forward, _affine_backward)

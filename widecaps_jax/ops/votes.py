@@ -79,13 +79,13 @@ _native_product.defvjp(lambda x, w: (_native_product(x, w), (x, w)), _product_ba
 @jax.custom_vjp
 def _native_unit_sums(votes: Array) -> list[Array]:
     shape = (len(votes), *votes.shape[2:])
-    return native.call("unit_sums", [votes], [shape, shape], epsilon=vectors.EPSILON)
+    return native.call("unit_sums", [votes], [shape, shape], number=vectors.EPSILON)
 
 
 _native_unit_sums.defvjp(
     lambda votes: (_native_unit_sums(votes), votes),
     lambda votes, d: tuple(
-        native.call("unit_sums_gradient", [votes, *d], [votes.shape], epsilon=vectors.EPSILON)
+        native.call("unit_sums_gradient", [votes, *d], [votes.shape], number=vectors.EPSILON)
     ),
 )
 

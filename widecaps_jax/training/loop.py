@@ -117,14 +117,15 @@ class Loop:
         )
         progress = Progress(start, stop, self._experiment.total_steps, devices.is_first_host())
         traced = self._options.profile_steps
+        # Either way a batch is made while the step before it runs. On a CPU, one more thread
+        # would only disturb that step's own.
+        each: Any = map if jax.default_backend() == "cpu" else batches.prefetched
         with (
             interrupts.deferred() as signals,
             contextlib.closing(progress),
             contextlib.ExitStack() as trace,
         ):
-            for batch in batches.prefetched(
-                lambda i: devices.shard(source.at(i)), range(start, stop)
-            ):
+            for batch in each(lambda i: devices.shard(source.at(i)), range(start, stop)):
                 if traced and self.step == start + 1:  # After the step that compiles.
                     trace.enter_context(jax.profiler.trace(self._folder.path / "profile"))
                 self._take_step(batch)

@@ -1,6 +1,7 @@
 // The memory-bound half of batch norm: per-image channel sums, and
 // relu(x * x_scale + z * z_scale + shift) with its gradient. Maps are [images, pixels, channels];
-// sums, scales and shifts are [images, channels]. An empty z stands for none.
+// sums, scales and shifts are [images, channels]. An empty z stands for none. `slope` is
+// the activation's below zero: 0 is ReLU, and 1 the identity.
 #pragma once
 
 #include "runtime.h"

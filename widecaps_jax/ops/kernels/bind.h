@@ -1,12 +1,47 @@
-// Short names for the kernels' signatures, as `native.call` uses them.
+// KERNEL(name, Function) exports a function to `native.call`. All share one XLA signature, since
+// each further one adds to the time that a first run spends compiling.
 #pragma once
 
 #include "runtime.h"
 
-#define BIND ffi::Ffi::Bind().Ctx<ffi::ThreadPool>()
-#define IN Arg<Input>()
-#define OUT Ret<Input>()
-#define EPSILON Attr<float>("epsilon")
-#define RELU Attr<bool>("relu")
-#define SLOPE Attr<float>("slope")  // Below zero: 0 is ReLU, and 1 the identity.
-#define WINDOW Attr<ffi::Span<const int32_t>>("window")  // Stride, top and left padding.
+// Hands out a call's values by type: arrays in their order, and attributes by these names.
+struct Values {
+  ffi::RemainingArgs inputs;
+  ffi::RemainingRets outputs;
+  ffi::Dictionary attributes;
+  size_t input = 0, output = 0;
+
+  template <class T>
+  __attribute__((noinline)) T Next() {
+    if constexpr (std::is_same_v<T, Input>) return inputs.get<Input>(input++).value();
+    else if constexpr (std::is_same_v<T, Output>) return outputs.get<Input>(output++).value();
+    else if constexpr (std::is_same_v<T, float>) return attributes.get<T>("number").value();
+    else if constexpr (std::is_same_v<T, bool>) return attributes.get<T>("relu").value();
+    else return attributes.get<T>("window").value();  // Stride, top and left padding.
+  }
+};
+
+template <class... Parameters>
+struct Call {
+  // Braces make a constructor's arguments run in order.
+  Call(ffi::Error (*kernel)(ffi::ThreadPool, Parameters...), ffi::ThreadPool pool, Parameters... values)
+      : result(kernel(pool, values...)) {}
+  ffi::Error result;
+};
+
+template <class... Parameters>
+ffi::Error Apply(ffi::Error (*kernel)(ffi::ThreadPool, Parameters...), ffi::ThreadPool pool, Values values) {
+  return Call<Parameters...>{kernel, pool, values.Next<Parameters>()...}.result;
+}
+
+template <auto kKernel>
+ffi::Error Handler(ffi::ThreadPool pool, ffi::RemainingArgs inputs, ffi::RemainingRets outputs,
+                   ffi::Dictionary attributes) {
+  return Apply(kKernel, pool, {inputs, outputs, attributes});
+}
+
+inline auto Signature() {
+  return ffi::Ffi::Bind().Ctx<ffi::ThreadPool>().RemainingArgs().RemainingRets().Attrs();
+}
+
+#define KERNEL(name, function) XLA_FFI_DEFINE_HANDLER_SYMBOL(name, Handler<function>, Signature())
