@@ -65,7 +65,7 @@ class Probe:
 
     def _run(self, function: Callable[..., Any], by: Affine, limit: int | None = None) -> Any:
         images = self._examples.images[:limit]
-        amounts = np.stack([np.broadcast_to(np.float32(x), len(images)) for x in by], axis=1)
+        amounts = np.stack([np.full(len(images), x, np.float32) for x in by], axis=1)
         pairs = zip(batches.padded(images, _BATCH), batches.padded(amounts, _BATCH), strict=True)
         return devices.joined(
             [jax.device_get(function(x, Affine(*a.T))) for x, a in pairs], len(images)
@@ -77,8 +77,8 @@ class Probe:
     def affine_accuracy(self) -> float:
         """Under all transforms at once, drawn at random for each image."""
         rng, count = np.random.default_rng(0), len(self._examples)
-        by = Affine(*(rng.uniform(-limit, limit, count) for limit in self._range))  # type: ignore[misc]
-        by = by._replace(scale=np.log2(rng.uniform(0.8, 1.2, count)))  # type: ignore[arg-type]
+        by = Affine(*(rng.uniform(-limit, limit, count) for limit in np.array(self._range)))
+        by = by._replace(scale=np.log2(rng.uniform(0.8, 1.2, count)))
         return self._accuracy(self._run(self._answer, by)[0])
 
     def transform(self, name: str) -> dict[str, Any]:
