@@ -1,4 +1,4 @@
-"""Whole commands, timed as a user meets them, and the share of a run spent outside its steps."""
+"""Whole commands, timed as a user meets them."""
 
 import os
 import subprocess
@@ -7,17 +7,11 @@ import tempfile
 import time
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
-import jax
-import numpy as np
 from PIL import Image
 
-from widecaps_jax import config as configs
 from widecaps_jax.data import load_dataset, named
 from widecaps_jax.sweeps.summary import markdown
-from widecaps_jax.training import run as runs
-from widecaps_jax.training.loop import Loop
 
 
 def _timed(cache: Path, *arguments: Any, until: str | None = None) -> tuple[float, int]:
@@ -39,34 +33,6 @@ def _timed(cache: Path, *arguments: Any, until: str | None = None) -> tuple[floa
     if status:
         raise SystemExit(f"{arguments} failed: {line}")
     return seconds or time.perf_counter() - start, usage.ru_maxrss * 1024
-
-
-def _share_outside_steps(workdir: Path) -> tuple[float, float]:
-    """Runs of 20 steps in the real loop, in turn with 20 of the bare step on one batch.
-
-    Returns the median share, and its standard error.
-    """
-    take_step, ratios, began = Loop._take_step, [], [0.0]
-
-    def interleaved(loop: Loop, batch: Any) -> None:
-        if loop.step % 20 == 0:
-            jax.block_until_ready(loop.state)
-            real, state = time.perf_counter() - began[0], jax.tree.map(jax.numpy.copy, loop.state)
-            start = time.perf_counter()
-            for _ in range(20):
-                state, _ = loop._steps.train(state, batch)
-            jax.block_until_ready(state)
-            ratios.append((time.perf_counter() - start) / real)
-            began[0] = time.perf_counter()
-        take_step(loop, batch)
-
-    with mock.patch.object(Loop, "_take_step", interleaved):
-        config = configs.load_config("quickstart")
-        config.train.epochs = 21
-        runs.train(config, workdir)
-    shares = 1 - np.array(ratios[2:])
-    resampled = np.random.default_rng(0).choice(shares, (1000, len(shares)))
-    return float(np.median(shares)), float(np.median(resampled, 1).std())
 
 
 def run() -> None:
@@ -102,5 +68,3 @@ def run() -> None:
             for name, (seconds, peak) in rows
         ]
         print("\n" + markdown([["Command", "Seconds", "Peak MB"], *lines]), flush=True)
-        share, error = _share_outside_steps(root / "loop")
-        print(f"The quickstart's loop spends {share:.1%} ± {error:.1%} outside the step.")

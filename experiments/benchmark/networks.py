@@ -165,14 +165,14 @@ def _peak_memory(spec: str, side: str) -> str:
     return f"{int(subprocess.check_output(command, env=os.environ)) / 1e9:.2f}"
 
 
-def run(spec: str, rounds: int, with_flax: bool) -> None:
+def run(spec: str, rounds: int, left_out: list[str]) -> None:
     sides, peak = Sides(spec), timing.peak_gflops()
     print(
         f"\n`{spec}`: {sides.experiment.parameters:,} parameters; {sides.compare()}. Matrix "
         f"products peak at {peak:,.0f} GFLOP/s.\n",
         flush=True,
     )
-    work = {name: make(sides) for name, make in _SIDES.items() if with_flax or name != "plain Flax"}
+    work = {name: make(sides) for name, make in _SIDES.items() if name not in left_out}
     flops = cost.forward_flops(sides.experiment) * BATCH
     lines = [["Task", "Side", "ms", "Ours is faster by", "GFLOP/s", "First call, s", "Peak GB"]]
     for task, passes in (("training", 3), ("inference", 1)):

@@ -1,0 +1,51 @@
+"""The share of a run's time that is spent outside its steps: batches, logging and waiting."""
+
+import tempfile
+import time
+from typing import Any
+from unittest import mock
+
+import jax
+import numpy as np
+
+from widecaps_jax import config as configs
+from widecaps_jax import hardware
+from widecaps_jax.training import run as runs
+from widecaps_jax.training.loop import Loop
+
+_STEPS = 10  # Between log lines.
+
+
+def run(spec: str, data_path: str | None, rounds: int) -> None:
+    """Times the real loop, in turn with the bare step on one batch."""
+    take_step, ratios, began = Loop._take_step, [], [0.0]
+
+    def interleaved(loop: Loop, batch: Any) -> None:
+        if loop.step % _STEPS == 0:
+            jax.block_until_ready(loop.state)
+            real = time.perf_counter() - began[0]
+            state = jax.block_until_ready(jax.tree.map(jax.numpy.copy, loop.state))
+            start = time.perf_counter()
+            for _ in range(_STEPS):
+                state, _ = loop._steps.train(state, batch)
+            jax.block_until_ready(state)
+            ratios.append((time.perf_counter() - start) / real)
+            del state
+            began[0] = time.perf_counter()
+        take_step(loop, batch)
+
+    changes = {
+        "data.path": data_path,
+        "train.log_every_steps": _STEPS,
+        "train.stop_after_steps": _STEPS * rounds + 1,
+    }
+    with (
+        tempfile.TemporaryDirectory() as workdir,
+        mock.patch.object(Loop, "_take_step", interleaved),
+    ):
+        runs.train(configs.updated(configs.load_config(spec), changes), workdir)
+    shares = 1 - np.array(ratios[1:])
+    error = np.median(np.random.default_rng(0).choice(shares, (1000, len(shares))), 1).std()
+    print(
+        f"`{spec}` on {hardware.describe()}: {np.median(shares):.1%} ± {error:.1%} outside the step."
+    )
