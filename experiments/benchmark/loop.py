@@ -46,6 +46,4 @@ def run(spec: str, data_path: str | None, rounds: int) -> None:
         runs.train(configs.updated(configs.load_config(spec), changes), workdir)
     shares = 1 - np.array(ratios[1:])
     error = np.median(np.random.default_rng(0).choice(shares, (1000, len(shares))), 1).std()
-    print(
-        f"`{spec}` on {hardware.describe()}: {np.median(shares):.1%} ± {error:.1%} outside the step."
-    )
+    print(f"{hardware.describe()}: {np.median(shares):.1%} ± {error:.1%} outside the step.")
