@@ -1,0 +1,30 @@
+import re
+
+import pytest
+
+from experiments import write_results
+from tests.helpers import ROOT
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def test_the_results_page_shows_the_stored_rows():
+    page = write_results.PAGE.read_text(encoding="utf-8")
+    assert write_results.with_current_tables(page) == page
+
+
+def test_a_table_is_rewritten_from_its_rows():
+    page = write_results.with_current_tables("<!-- starcaps_search -->\nstale\n<!-- end -->")
+    assert "stale" not in page
+    assert "| rate 0.03 | 97.60 |" in page
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_to_files_and_headings(page):
+    for link in re.findall(r'(?:\]\(|src=")([^)"]+)', page.read_text(encoding="utf-8")):
+        name, _, anchor = link.partition("#")
+        target = page.parent / name if name else page
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE)
+            assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
