@@ -21,9 +21,11 @@ def squash(x: Tensor) -> Tensor:
     return x * (length / (1 + length**2))
 
 
-def votes_of(pose: Tensor, p: Weights, train: bool) -> Tensor:
+def votes_of(pose: Tensor, p: Weights, train: bool, gain: float) -> Tensor:
     votes = torch.einsum("bixy,ijyz->bijxz", pose.unflatten(-1, (4, 4)), p["weights"])
-    flat = batch_norm(votes.reshape(-1, 16), p["norm"]["norm"], train)
+    norm = p["norm"]["norm"]
+    gained = {name: gain * norm[name] for name in ("scale", "bias")}
+    flat = batch_norm(votes.reshape(-1, 16), norm | gained, train)
     return flat.view(*votes.shape[:3], 16)
 
 
@@ -95,7 +97,6 @@ def inverted_dot(votes: Tensor, pose: Tensor, activation: Tensor, p: Weights, *_
 
 
 def attention(votes: Tensor, pose: Tensor, activation: Tensor, p: Weights, *_: Any) -> Routed:
-    votes = votes / math.sqrt(16 * votes.shape[1])
     total = _sum(_agreement(votes, votes.sum(1) / 4).softmax(-1) + p["bias"], votes)
     length = -(-total.norm(dim=-1)).expm1()
     return _active(length[..., None] * F.normalize(total, dim=-1), length)
@@ -157,6 +158,13 @@ def capsule_layer(
     noise: bool = False,
 ) -> Routed:
     """From `[batch, children, 16]` poses."""
+    gain = pose.shape[1] ** -0.5 if name in ("dynamic", "uniform", "attention") else 1
     return ROUTERS[name](
-        votes_of(pose, p["votes"], train), pose, activation, p.get("router"), types, train, noise
+        votes_of(pose, p["votes"], train, gain),
+        pose,
+        activation,
+        p.get("router"),
+        types,
+        train,
+        noise,
     )

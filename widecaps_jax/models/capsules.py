@@ -65,7 +65,8 @@ class VoteTransform(nn.Module):
     init_std: float = 0.1
 
     @nn.compact
-    def __call__(self, children: Children, parents: int, train: bool) -> Array:
+    def __call__(self, children: Children, parents: int, train: bool, gain: float = 1) -> Array:
+        """`gain` multiplies the norm's output."""
         *batch, count, dim = children.pose.shape
         side = math.isqrt(dim)
         if self.kind == "matrix" and (side * side != dim or dim != self.dim):
@@ -79,7 +80,7 @@ class VoteTransform(nn.Module):
         weights = self.param("weights", nn.initializers.normal(self.init_std), shape)
         weights = jnp.tile(weights, (count // len(weights), 1, 1, 1))
         votes = pose_product(children.pose.reshape(*batch, count, rows, inner), weights)
-        return Norm(name="norm")(votes, train) if self.norm else votes
+        return Norm(gain=gain, name="norm")(votes, train) if self.norm else votes
 
 
 def windows(capsules: Capsules, kernel: int, stride: int, parents: int) -> Children:
@@ -112,7 +113,9 @@ class CapsuleLayer(nn.Module):
         children = windows(capsules, self.kernel, self.stride, self.types)
         router = self.router.build(raw_pose=self.raw_pose)
         parents = self.types if getattr(router, "vote_per_parent", True) else 1
-        votes = self.transform.copy(name="votes")(children, parents, train)
+        # The margin loss reads a squashed sum of votes, which normalised votes would saturate.
+        gain = children.pose.shape[-2] ** -0.5 if self.router.loss == "margin" else 1
+        votes = self.transform.copy(name="votes")(children, parents, train, gain)
         return registry.route(self.router, router, votes, children, train)
 
 

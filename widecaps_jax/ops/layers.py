@@ -54,16 +54,18 @@ def _moments(x: Array, sums: affine.Sums | None) -> Array | None:
 
 
 class Norm(nn.Module):
-    """Batch norm over the last axis, then ReLU if asked."""
+    """Batch norm over the last axis, times a fixed gain, then ReLU if asked."""
 
     relu: bool = False
-    initial_scale: float = 1.0
+    gain: float = 1.0
 
     @nn.compact
     def __call__(self, x: Array, train: bool) -> Array:
         moments = _moments(x, affine.channel_sums(x) if train else None)
-        scale, shift = BatchNorm(x.shape[-1:], self.initial_scale, name="norm")(moments)
-        return affine.evaluate(affine.Affine(x, scale, shift), relu=self.relu)
+        scale, shift = BatchNorm(x.shape[-1:], name="norm")(moments)
+        return affine.evaluate(
+            affine.Affine(x, self.gain * scale, self.gain * shift), relu=self.relu
+        )
 
 
 class Conv(nn.Module):

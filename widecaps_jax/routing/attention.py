@@ -30,14 +30,11 @@ def attention_routing(votes: base.Votes, bias: Float[Array, "children parents"])
 
 
 class AttentionRouter(base.Router):
-    """Learns the bias, and divides the votes by √(children · dim).
-
-    Normalised votes would start with ‖s‖ so large that the activation has no gradient.
-    """
+    """Learns the bias."""
 
     loss: ClassVar[str] = "margin"
 
     @nn.compact
     def __call__(self, votes: base.Votes, children: base.Children, train: bool) -> base.Routed:
         bias = self.param("bias", nn.initializers.zeros, votes.shape[-3:-1])
-        return attention_routing(votes / math.sqrt(votes.shape[-3] * votes.shape[-1]), bias)
+        return attention_routing(votes, bias)
