@@ -90,9 +90,8 @@ def draw(model: Model, images: np.ndarray, titles: list[str]) -> Figure:
             )
             extent = axes[0].images[0].get_extent()
             drawn = axis.imshow(maps[i][..., label], vmax=limit, extent=extent, **colours)
-            if (
-                np.ptp(grey := image.mean(-1)) and min(grey.shape) > 1
-            ):  # An outline, to find one's way by.
+            grey = image.mean(-1)
+            if np.ptp(grey) and min(grey.shape) > 1:  # An outline, to find one's way by.
                 axis.contour(grey, [grey.mean()], colors="black", linewidths=0.6)
             probability = exponentials[i, label] / exponentials[i].sum()
             axis.set_title(

@@ -22,8 +22,7 @@ def examples_for(model: Model, path: str | None) -> Split:
         if info.fingerprint != model.info.fingerprint:
             raise errors.UserError(
                 f"{model.config.data.path} has changed since training, so its test split is not "
-                "the "
-                "run's. To evaluate on it anyway, give it as --data=PATH."
+                "the run's. To evaluate on it anyway, give it as --data=PATH."
             )
         return dataset.test
     names, split = loading.load_examples(path, model.input_shapes, model.config.data.name)

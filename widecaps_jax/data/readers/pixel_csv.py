@@ -93,10 +93,10 @@ def _read_table(path: Path) -> tuple[np.ndarray, np.ndarray] | None:
         if line < first_line or remark or _trimmed(cells) == header:
             continue
         cells += [""] * (width - 1 in skipped and len(cells) == width - 1)
-        if len(cells) != width or not base.label_text(cells[label]):
+        if len(cells) != width or not (text := base.label_text(cells[label])):
             problem = "no label" if len(cells) == width else f"{len(cells)} cells, not {width}"
             raise errors.UserError(f"{path} line {line} has {problem}.")
-        labels.append(base.label_text(cells[label]))
+        labels.append(text)
         for column in dropped:
             del cells[column]
         pixels.append(_numbers(cells, f"{path} line {line}"))
