@@ -1,5 +1,6 @@
 """Tests run on four CPU devices, with a cache of their own, and may connect only to loopback."""
 
+import importlib.metadata
 import os
 import shutil
 import socket
@@ -15,7 +16,9 @@ os.environ["JAX_COMPILATION_CACHE_DIR"] = os.path.join(os.environ["WIDECAPS_CACH
 os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.1"
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 # These programs are tiny: compiling them is what takes the time.
-os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0 --xla_cpu_use_fusion_emitters=false"
+os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0"
+if importlib.metadata.version("jaxlib").startswith("0.10."):
+    os.environ["XLA_FLAGS"] += " --xla_cpu_use_fusion_emitters=false"
 os.environ["JAX_PLATFORMS"] = "cpu"
 os.environ["JAX_NUM_CPU_DEVICES"] = "4"
 

@@ -6,6 +6,8 @@ This is Muon's rate, which the convolutions train with.
 from widecaps_jax.config import presets
 
 FIXED = {
+    "model.stem_widths": (16, 32),
+    "model.widths": (64, 128),
     "data.validation_fraction": 0.1,
     "data.train_limit": 16_000,
     "train.epochs": 1,

@@ -90,7 +90,9 @@ def shapes(net: CapsuleNetwork, image_shape: tuple[int, ...]) -> tuple[network.O
 
 def initial_variables(net: CapsuleNetwork, image_shape: tuple[int, ...], seed: int) -> Any:
     # This runs once, so the time to compile it is all that counts.
-    quick = {"xla_backend_optimization_level": 0, "xla_cpu_use_fusion_emitters": False}
+    quick = {"xla_backend_optimization_level": 0}
+    if jax.__version_info__ < (0, 11):  # Later releases have no such option.
+        quick["xla_cpu_use_fusion_emitters"] = False
     init = jax.jit(
         lambda seed: _init(net, image_shape, jax.random.key(seed))[1],
         compiler_options=quick if jax.default_backend() == "cpu" else None,
