@@ -1,11 +1,4 @@
-"""Prints the tables of docs/speed.md. `networks` and `routers` need the extra [benchmark].
-
-python -m experiments.benchmark networks [CONFIG ...]
-python -m experiments.benchmark routers [NAME ...]
-python -m experiments.benchmark reading DATA_PATH
-python -m experiments.benchmark commands
-python -m experiments.benchmark loop CONFIG [DATA_PATH]
-"""
+"""Prints the tables of docs/speed.md. `networks` and `routers` need the extra [benchmark]."""
 
 import argparse
 import importlib
@@ -14,44 +7,39 @@ import os
 from widecaps_jax import process
 
 
+def _parser() -> argparse.ArgumentParser:
+    """Each part is a module here, whose `run` takes that part's arguments."""
+    parser = argparse.ArgumentParser("python -m experiments.benchmark", description=__doc__)
+    parts = parser.add_subparsers(dest="part", required=True)
+
+    def part(name: str, meaning: str) -> argparse.ArgumentParser:
+        added = parts.add_parser(name, help=meaning)
+        added.add_argument("--rounds", type=int, default=5)
+        return added
+
+    networks = part("networks", "training and inference, against PyTorch and plain Flax")
+    networks.add_argument("configs", nargs="*", default=["cifar10", "cifar10_cpu"])
+    for flag, side in (("--no-flax", "plain Flax"), ("--no-compile", "torch.compile")):
+        networks.add_argument(
+            flag, dest="left_out", action="append_const", const=side, help=f"Leave out {side}."
+        )
+    networks.set_defaults(left_out=[])
+    part("routers", "each router's layer, against PyTorch").add_argument("names", nargs="*")
+    part("reading", "a folder of images, against a Pillow loop").add_argument("path")
+    loop = part("loop", "the share of a run spent outside its steps")
+    loop.add_argument("spec", metavar="config")
+    loop.add_argument("path", nargs="?")
+    parts.add_parser("commands", help="start-up and prediction times")
+    return parser
+
+
 def main() -> None:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
-    )
-    parser.add_argument(
-        "part", choices=["networks", "routers", "reading", "commands", "loop", "memory"]
-    )
-    parser.add_argument("names", nargs="*")
-    parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument(
-        "--no-flax", action="store_true", help="Leave out plain Flax, which is slow on a CPU."
-    )
-    parser.add_argument("--no-compile", action="store_true", help="Leave out torch.compile.")
-    parser.add_argument("--side", help=argparse.SUPPRESS)
-    options = parser.parse_args()
+    arguments = vars(_parser().parse_args())
     # Huge pages for every side, as our command line has them.
     process.restart_with_huge_pages("experiments.benchmark")
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # Leaves PyTorch room on a GPU.
-    part = importlib.import_module(
-        f"experiments.benchmark.{options.part.replace('memory', 'networks')}"
-    )
-    if options.part == "memory":
-        part.print_peak_memory(*options.names, options.side)
-    elif options.part == "networks":
-        print(part.timing.setting())
-        left_out = ["plain Flax"] * options.no_flax + ["torch.compile"] * options.no_compile
-        for spec in options.names or ["cifar10", "cifar10_cpu"]:
-            part.run(spec, options.rounds, left_out)
-    elif options.part == "routers":
-        print(part.timing.setting())
-        part.run(options.names, options.rounds)
-    elif options.part == "reading":
-        part.run(*options.names, options.rounds)
-    elif options.part == "loop":
-        part.run(*[*options.names, None][:2], options.rounds)
-    else:
-        part.run()
+    importlib.import_module(f"experiments.benchmark.{arguments.pop('part')}").run(**arguments)
 
 
 if __name__ == "__main__":

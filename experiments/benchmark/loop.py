@@ -16,7 +16,7 @@ from widecaps_jax.training.loop import Loop
 _STEPS = 10  # Between log lines.
 
 
-def run(spec: str, data_path: str | None, rounds: int) -> None:
+def run(spec: str, path: str | None, rounds: int) -> None:
     """Times the real loop, in turn with the bare step on one batch."""
     take_step, ratios, began = Loop._take_step, [], [0.0]
 
@@ -35,7 +35,7 @@ def run(spec: str, data_path: str | None, rounds: int) -> None:
         take_step(loop, batch)
 
     changes = {
-        "data.path": data_path,
+        "data.path": path,
         "train.log_every_steps": _STEPS,
         "train.stop_after_steps": _STEPS * rounds + 1,
     }

@@ -5,7 +5,6 @@ so it alone also augments its batch.
 """
 
 import contextlib
-import os
 import resource
 import subprocess
 import sys
@@ -19,8 +18,8 @@ import numpy as np
 import torch
 
 from experiments.benchmark import plain_flax, timing, torch_twin
-from widecaps_jax import config as configs
 from widecaps_jax.analysis import cost
+from widecaps_jax.config import load_config, updated
 from widecaps_jax.data import batches
 from widecaps_jax.sweeps.summary import markdown
 from widecaps_jax.training import build, devices, losses
@@ -52,7 +51,7 @@ class Sides:
                 "optimizer.learning_rate": 1e-3,
                 "loss.label_smoothing": 0,
             }
-            self.experiment = prepare(configs.updated(configs.load_config(spec), changes))
+            self.experiment = prepare(updated(load_config(spec), changes))
         self._network, self._images = (
             self.experiment.network,
             np.asarray(self.experiment.info.normalized(pixels / 255)),
@@ -103,10 +102,10 @@ class Sides:
             torch_twin.loss(name, forward(images, True, True), labels).backward()
             optimizer.step()
 
-        return {
-            "training": training,
-            "inference": torch.no_grad()(lambda: forward(images, False)[0].sum().item()),
-        }
+        return {"training": training, "inference": torch.no_grad()(lambda: forward(images, False))}
+
+    def graphed_side(self) -> Work:
+        return {task: timing.graphed(work) for task, work in self.torch_side(True).items()}
 
     def compare(self) -> str:
         """On 16 images. STAR-Caps runs in evaluation mode, as the two sides' noise differs."""
@@ -138,6 +137,9 @@ _SIDES: dict[str, Callable[[Sides], Work]] = {
     "torch.compile": lambda sides: sides.torch_side(True),
     "plain Flax": lambda sides: sides.jax_side(plain_flax.plain_layers),
 }
+if timing.DEVICE == "cuda":
+    _SIDES["torch.compile, CUDA graph"] = Sides.graphed_side
+_WEIGHED = ("ours", "torch eager", "torch.compile")
 
 
 def print_peak_memory(spec: str, side: str) -> None:
@@ -146,14 +148,14 @@ def print_peak_memory(spec: str, side: str) -> None:
     for _ in range(3):
         jax.block_until_ready(training())
     if timing.DEVICE == "cpu":
-        print(own_peak_memory())
+        print(_own_peak_memory())
     elif "torch" in side:
         print(torch.cuda.max_memory_allocated())
     else:
         print(jax.devices()[0].memory_stats()["peak_bytes_in_use"])
 
 
-def own_peak_memory() -> int:
+def _own_peak_memory() -> int:
     status = Path("/proc/self/status")  # On Linux, getrusage would count the parent's peak too.
     if status.exists():
         return 1024 * int(status.read_text().split("VmHWM:")[1].split()[0])
@@ -161,24 +163,24 @@ def own_peak_memory() -> int:
 
 
 def _peak_memory(spec: str, side: str) -> str:
-    command = [sys.executable, "-m", "experiments.benchmark", "memory", spec, f"--side={side}"]
-    return f"{int(subprocess.check_output(command, env=os.environ)) / 1e9:.2f}"
+    code = f"import {__name__} as networks; networks.print_peak_memory({spec!r}, {side!r})"
+    return f"{int(subprocess.check_output([sys.executable, '-c', code])) / 1e9:.2f}"
 
 
-def run(spec: str, rounds: int, left_out: list[str]) -> None:
+def _print_table(spec: str, rounds: int, left_out: tuple[str, ...]) -> None:
     sides, peak = Sides(spec), timing.peak_gflops()
     print(
         f"\n`{spec}`: {sides.experiment.parameters:,} parameters; {sides.compare()}. Matrix "
         f"products peak at {peak:,.0f} GFLOP/s.\n",
         flush=True,
     )
-    work = {name: make(sides) for name, make in _SIDES.items() if name not in left_out}
+    work = {name: make(sides) for name, make in _SIDES.items() if not name.startswith(left_out)}
     flops = cost.forward_flops(sides.experiment) * BATCH
     lines = [["Task", "Side", "ms", "Ours is faster by", "GFLOP/s", "First call, s", "Peak GB"]]
     for task, passes in (("training", 3), ("inference", 1)):
         seconds, warm_up = timing.race({name: tasks[task] for name, tasks in work.items()}, rounds)
         for name, times in seconds.items():
-            memory = _peak_memory(spec, name) if task == "training" and name != "plain Flax" else ""
+            memory = _peak_memory(spec, name) if task == "training" and name in _WEIGHED else ""
             rate = passes * flops / np.median(times) / 1e9
             ratio = f"{np.median(times / seconds['ours']):.2f}" if name != "ours" else ""
             lines.append(
@@ -193,3 +195,9 @@ def run(spec: str, rounds: int, left_out: list[str]) -> None:
                 ]
             )
     print(markdown(lines), end="", flush=True)
+
+
+def run(configs: list[str], rounds: int, left_out: list[str]) -> None:
+    print(timing.setting())
+    for spec in configs:
+        _print_table(spec, rounds, tuple(left_out))

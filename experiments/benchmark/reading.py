@@ -56,10 +56,10 @@ def _pillow(folder: Path) -> float:
     return time.perf_counter() - start
 
 
-def run(source: str, rounds: int) -> None:
+def run(path: str, rounds: int) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         once, tenfold = Path(scratch, "once"), Path(scratch, "tenfold")
-        sums = _write_folders(source, once, tenfold)
+        sums = _write_folders(path, once, tenfold)
         rows: dict[str, list[tuple[float, float]]] = {
             "Plain Pillow loop": [],
             "First read": [],

@@ -94,7 +94,7 @@ def run(names: list[str], rounds: int) -> None:
         "×10 children: time",
         "memory",
     ]
-    print("\n" + markdown([header]), end="")
+    print(f"{timing.setting()}\n\n{markdown([header])}", end="")
     for name in names or registry.BUILT_IN:
         for children in (64, 1152):
             torch.compiler.reset()

@@ -11,31 +11,55 @@ import torch
 from widecaps_jax import hardware
 
 DEVICE = "cpu" if jax.default_backend() == "cpu" else "cuda"
+# A GPU is timed as it trains: the host queues the next call while this one runs.
+_CALLS = 1 if DEVICE == "cpu" else 20
 Seconds = dict[str, np.ndarray]
 
+if DEVICE == "cuda":  # What XLA does by default: tuned convolutions, and TF32 products.
+    torch.backends.cudnn.benchmark = True
+    torch.set_float32_matmul_precision("high")
 
-def _once(function: Callable[[], Any]) -> float:
+
+def _seconds(function: Callable[[], Any], calls: int) -> float:
     start = time.perf_counter()
-    jax.block_until_ready(function())
+    for _ in range(calls):
+        result = function()
+    jax.block_until_ready(result)
     if DEVICE == "cuda":
         torch.cuda.synchronize()
-    return time.perf_counter() - start
+    return (time.perf_counter() - start) / calls
 
 
 def race(contenders: dict[str, Callable[[], Any]], rounds: int) -> tuple[Seconds, dict[str, float]]:
     """Each one's seconds in every round, and for its first call, which compiles."""
-    warm_up = {name: _once(function) for name, function in contenders.items()}
+    warm_up = {name: _seconds(function, 1) for name, function in contenders.items()}
     seconds: dict[str, list[float]] = {name: [] for name in contenders}
     for _ in range(rounds):
         for name, function in contenders.items():
             time.sleep(0.02)  # The other side's threads spin for a while after their work.
-            seconds[name].append(_once(function))
+            seconds[name].append(_seconds(function, _CALLS))
     return {name: np.array(values) for name, values in seconds.items()}, warm_up
+
+
+def graphed(function: Callable[[], Any]) -> Callable[[], None]:
+    """PyTorch's work as one CUDA graph, which takes Python out of its time."""
+    stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+    stream.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(stream):
+        for _ in range(3):
+            function()
+    with torch.cuda.graph(graph, stream=stream):
+        function()
+
+    def replay(_owner_of_the_tensors: Any = function) -> None:
+        graph.replay()
+
+    return replay
 
 
 def spread(seconds: np.ndarray) -> str:
     low, middle, high = 1000 * np.percentile(seconds, [25, 50, 75])
-    digits = int(middle < 100)
+    digits = (middle < 100) + int(middle < 5)
     return f"{middle:,.{digits}f} ± {(high - low) / 2:,.{digits}f}"
 
 
@@ -57,11 +81,10 @@ def require_same(ours: Any, theirs: Any, what: str) -> float:
 def peak_gflops() -> float:
     dtype = torch.float32 if DEVICE == "cpu" else torch.bfloat16
     size = 2048 if DEVICE == "cpu" else 8192
-    theirs = torch.ones(size, size, dtype=dtype, device=DEVICE)
-    ours, product = (
-        jax.numpy.ones((size, size), str(dtype).removeprefix("torch.")),
-        jax.jit(lambda x: x @ x),
-    )
+    matrix = np.random.default_rng(0).standard_normal((size, size), np.float32)
+    theirs = torch.tensor(matrix, dtype=dtype, device=DEVICE)
+    ours = jax.numpy.array(matrix, str(dtype).removeprefix("torch."))
+    product = jax.jit(lambda x: x @ x)
     seconds, _ = race({"jax": lambda: product(ours), "torch": lambda: theirs @ theirs}, 5)
     return 2 * size**3 / min(s.min() for s in seconds.values()) / 1e9
 

@@ -223,7 +223,8 @@ def check_routing(router: Any, **options: Any) -> Conformance:
             result.skipped.append(name)
             continue
         try:
-            check(subject)
+            with jax.default_matmul_precision("highest"):  # A GPU's default rounds to 1e-3.
+                check(subject)
             result.passed.append(name)
         except Exception as error:
             result.failures[name] = str(error).partition("\n")[0]

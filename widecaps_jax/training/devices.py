@@ -45,7 +45,8 @@ def replicate(tree: Any) -> Any:
 
 def unreplicate(tree: Any) -> Any:
     """The first device's copy, as NumPy arrays. Waits for it."""
-    return jax.tree.map(lambda x: np.array(x.addressable_shards[0].data)[0, ...], tree)
+    first = jax.device_get(jax.tree.map(lambda x: x.addressable_data(0), tree))  # All at once.
+    return jax.tree.map(lambda x: np.array(x[0]), first)
 
 
 def joined(results: list[Any], count: int) -> Any:
