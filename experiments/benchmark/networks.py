@@ -33,10 +33,8 @@ Work = dict[str, Callable[[], Any]]  # "training" and "inference".
 class Sides:
     def __init__(self, spec: str) -> None:
         rng = np.random.default_rng(0)
-        pixels, self._labels = (
-            rng.integers(0, 256, (BATCH, 32, 32, 3), np.uint8),
-            np.arange(BATCH) % 10,
-        )
+        pixels = rng.integers(0, 256, (BATCH, 32, 32, 3), np.uint8)
+        self._labels = np.arange(BATCH) % 10
         with tempfile.TemporaryDirectory() as folder:
             np.savez(
                 path := Path(folder, "noise.npz"),
@@ -52,10 +50,8 @@ class Sides:
                 "loss.label_smoothing": 0,
             }
             self.experiment = prepare(updated(load_config(spec), changes))
-        self._network, self._images = (
-            self.experiment.network,
-            np.asarray(self.experiment.info.normalized(pixels / 255)),
-        )
+        self._network = self.experiment.network
+        self._images = np.asarray(self.experiment.info.normalized(pixels / 255))
         variables = build.initial_variables(self._network, (32, 32, 3), 0)
         # Away from zero scales, which would hide whole branches from the comparison.
         self._variables = jax.tree.map(
@@ -68,10 +64,8 @@ class Sides:
     def jax_side(self, layers: Callable[[], Any] = contextlib.nullcontext) -> Work:
         steps, split = Steps(self.experiment), self.experiment.dataset.train
         state = devices.replicate(steps.initial_state(self._variables))
-        batch, variables = (
-            devices.shard(batches.TrainingBatches(split, BATCH, 0).at(0)),
-            devices.replicate(self._variables),
-        )
+        batch = devices.shard(batches.TrainingBatches(split, BATCH, 0).at(0))
+        variables = devices.replicate(self._variables)
 
         def training() -> Any:
             nonlocal state
@@ -87,10 +81,8 @@ class Sides:
 
     def torch_side(self, compiled: bool) -> Work:
         weights, params = torch_twin.from_flax(self._variables, timing.DEVICE)
-        twin, (images, labels) = (
-            torch_twin.Twin(self.experiment.config.model, weights),
-            self._tensors,
-        )
+        twin = torch_twin.Twin(self.experiment.config.model, weights)
+        (images, labels) = self._tensors
         forward = torch.compile(twin, dynamic=False) if compiled else twin
         optimizer = torch.optim.SGD(
             params.values(), 1e-3, momentum=0.9, weight_decay=5e-4, fused=True

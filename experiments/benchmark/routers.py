@@ -20,10 +20,8 @@ class Layer:
     def __init__(self, name: str, children: int) -> None:
         rng = np.random.default_rng(0)
         pose = rng.standard_normal((BATCH, *GRIDS[children], 16), np.float32) / 5
-        self._name, self._inputs = (
-            name,
-            jax.device_put(capsules.Capsules(pose, np.linalg.norm(pose, axis=-1))),
-        )
+        self._name = name
+        self._inputs = jax.device_put(capsules.Capsules(pose, np.linalg.norm(pose, axis=-1)))
         self._module = capsules.CapsuleLayer(
             PARENTS, registry.resolve(name), capsules.VoteTransform()
         )

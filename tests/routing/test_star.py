@@ -49,10 +49,8 @@ def test_all_shut_gives_zero_and_finite_gradients():
 
 
 def test_the_module_is_the_function_and_noisy_only_in_training():
-    module, children = (
-        star.StarRouter(),
-        routing.Children(VOTES[:, :, 0], LOGITS[..., 0], types=2, positions=3, parents=3),
-    )
+    module = star.StarRouter()
+    children = routing.Children(VOTES[:, :, 0], LOGITS[..., 0], types=2, positions=3, parents=3)
     variables = shaken(
         jax.eval_shape(
             lambda: module.init(

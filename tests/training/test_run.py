@@ -50,10 +50,8 @@ def test_a_stopped_moved_and_resumed_run_is_bit_identical(config, trained, data_
     assert (result["steps"], result["finished"]) == (7, False) and not (
         tmp_path / "a/result.json"
     ).exists()
-    moved, elsewhere = (
-        shutil.move(tmp_path / "a", tmp_path / "b"),
-        shutil.copy(data_path, tmp_path / "same.npz"),
-    )
+    moved = shutil.move(tmp_path / "a", tmp_path / "b")
+    elsewhere = shutil.copy(data_path, tmp_path / "same.npz")
     train_and_evaluate(
         updated(config, {"data.path": str(elsewhere), "train.log_every_steps": 5}), moved
     )

@@ -41,10 +41,8 @@ def _warp_one(image: Array, by: Affine) -> Array:
     result = jnp.zeros_like(image)
     for i, row_weight in enumerate(_cubic_weights(y - top)):
         for j, column_weight in enumerate(_cubic_weights(x - left)):
-            row, column = (
-                (top + i).clip(0, height + 1).astype(int),
-                (left + j).clip(0, width + 1).astype(int),
-            )
+            row = (top + i).clip(0, height + 1).astype(int)
+            column = (left + j).clip(0, width + 1).astype(int)
             result += (row_weight * column_weight)[..., None] * framed[row, column]
     return result
 

@@ -76,10 +76,8 @@ def run_cells(cells: list[Cell], workdir: Path, with_equivariance: bool = False)
             continue
         except Exception as error:
             log.warning("The run failed: %s", error)
-            outcome, failures = (
-                {"status": results.FAILED, "error": f"{type(error).__name__}: {error}"},
-                failures + 1,
-            )
+            outcome = {"status": results.FAILED, "error": f"{type(error).__name__}: {error}"}
+            failures = failures + 1
         origin = {
             "commit": commit,
             "hardware": hardware.describe(),

@@ -57,10 +57,8 @@ def augmented(batch: Batch, options: ConfigDict, classes: int, fill: Array) -> t
             image = resized_crop(image, options.min_crop_area, draws[3:7])
         return cutout(image, options.cutout, fill, draws[7:]) if options.cutout else image
 
-    images, targets = (
-        jax.vmap(one)(batch.images, batch.draws),
-        jax.nn.one_hot(batch.labels, classes),
-    )
+    images = jax.vmap(one)(batch.images, batch.draws)
+    targets = jax.nn.one_hot(batch.labels, classes)
     if options.mixup:
         return _mixed(images, batch.mix), _mixed(targets, batch.mix)
     return images, targets

@@ -40,11 +40,9 @@ class Experiment:
 
 
 def _check_batch(config: ConfigDict, examples: float) -> None:
-    size, parts, devices = (
-        config.train.batch_size,
-        config.train.accumulation_steps,
-        jax.device_count(),
-    )
+    size = config.train.batch_size
+    parts = config.train.accumulation_steps
+    devices = jax.device_count()
     if size is None:
         return
     if size % (devices * parts):

@@ -54,10 +54,8 @@ class MetricsLog:
     """Forgets lines after `resumed_step`, which are about to be trained again."""
 
     def __init__(self, workdir: Path, resumed_step: int) -> None:
-        self._lines, self._events = (
-            workdir / "metrics.jsonl",
-            workdir / _EVENTS.format(int(time.time())),
-        )
+        self._lines = workdir / "metrics.jsonl"
+        self._events = workdir / _EVENTS.format(int(time.time()))
         kept = [line for line in read_lines(workdir) if line["step"] <= resumed_step]
         files.write_text(self._lines, "".join(json.dumps(line) + "\n" for line in kept))
         for old in workdir.glob(_EVENTS.format("*")):

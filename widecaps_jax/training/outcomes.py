@@ -26,10 +26,8 @@ class Outcomes(NamedTuple):
 
 
 def save(workdir: Path, name: str, split: Split, logits: np.ndarray) -> None:
-    predicted, confidence = (
-        logits.argmax(-1),
-        1 / np.exp(logits - logits.max(-1, keepdims=True)).sum(-1),
-    )
+    predicted = logits.argmax(-1)
+    confidence = 1 / np.exp(logits - logits.max(-1, keepdims=True)).sum(-1)
     wrong = np.flatnonzero(predicted != split.labels)
     worst = wrong[np.argsort(-confidence[wrong], kind="stable")[:_MISTAKES]]
     sample = split.images[np.random.default_rng(0).permutation(len(split))[:_SAMPLES]]

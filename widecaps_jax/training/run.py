@@ -61,10 +61,8 @@ def _open_run(experiment: Experiment, steps: Steps, folder: RunFolder) -> tuple[
     config, info = experiment.config, experiment.info
     before = folder.check_resumable(config, info)
     if arrays := checkpoints.Checkpoints(folder.path).resume():
-        state, seconds = (
-            checkpoints.unflatten(_blank_state(experiment, steps), arrays),
-            arrays["seconds"],
-        )
+        state = checkpoints.unflatten(_blank_state(experiment, steps), arrays)
+        seconds = arrays["seconds"]
         log.info("Resuming from step %d.", state.step)
     else:
         variables = build.initial_variables(experiment.network, info.input_shape, config.seed)
