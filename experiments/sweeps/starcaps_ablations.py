@@ -3,7 +3,10 @@
 from widecaps_jax.config import presets
 
 CONFIG = "starcaps_mnist:cpu"
-FIXED = {"train.epochs": 4}
+FIXED = {
+    "optimizer.learning_rate": 0.03,  # Every row's best in starcaps_ablations_search.py.
+    "train.epochs": 2,
+}
 VARIANTS = {"whole": {}, **presets.STARCAPS_ABLATIONS}
 PUBLISHED = {
     "whole": 99.59,
