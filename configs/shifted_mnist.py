@@ -4,7 +4,8 @@ widecaps --config=shifted_mnist --workdir=runs/shifted
 widecaps equivariance --workdir=runs/shifted          # affNIST-style, generated here
 widecaps eval --workdir=runs/shifted --data=test.mat  # the real affNIST, if you have it
 
-The variant starcaps is STAR-Caps at the size of starcaps_mnist:cpu.
+The network is the quickstart's, or with the variant starcaps that of starcaps_mnist:cpu. Each has
+one more stride of 2, for the larger images.
 """
 
 from ml_collections import ConfigDict
@@ -16,7 +17,9 @@ _PROTOCOL = {"data.name": "mnist", "data.canvas_size": 40, "augment.shift": 6}
 
 def get_config(variant: str = "") -> ConfigDict:
     if presets.choose(variant, {"starcaps": _PROTOCOL}):
-        return updated(load_config("starcaps_mnist:cpu"), _PROTOCOL)
+        return updated(
+            load_config("starcaps_mnist:cpu"), {**_PROTOCOL, "model.hidden_strides": (2, 2)}
+        )
     return updated(
         load_config("quickstart"),
         {**_PROTOCOL, "model.strides": (2, 2), "train.log_every_steps": 50},
