@@ -2,4 +2,4 @@
 
 PUBLISHED = {"cifar10": 96.01, "starcaps_mnist": 99.59, "starcaps_cifar10": 91.23}
 FIXED = {"train.checkpoint_every_steps": 10_000}
-OVER = {"config": list(PUBLISHED)}
+OVER = {"config": [*PUBLISHED, "cifar10:fast"]}
