@@ -3,12 +3,14 @@
 Run it with --equivariance.
 """
 
+_RATE = 0.1  # Every row's best in affine_robustness_search.py.
+
 CONFIG = "shifted_mnist"
-FIXED = {"train.epochs": 4}
+FIXED = {"train.epochs": 2}
 VARIANTS = {
-    **{name: {"model.routing": name} for name in ("fm", "dynamic", "uniform", "none")},
-    "STAR-Caps": {"config": "shifted_mnist:starcaps"},
-}
+    name: {"model.routing": name, "optimizer.adam_learning_rate": _RATE}
+    for name in ("fm", "dynamic", "uniform", "none")
+} | {"STAR-Caps": {"config": "shifted_mnist:starcaps", "optimizer.learning_rate": _RATE}}
 # On the real affNIST, with other networks.
 PUBLISHED = {"fm": 93.85, "dynamic": 79, "uniform": 93.21, "none": 66, "STAR-Caps": 93.03}
 OVER = {"seed": [0, 1, 2]}
