@@ -58,12 +58,11 @@ def memory_explained() -> Iterator[None]:
     try:
         yield
     except (MemoryError, RuntimeError, ValueError) as error:
-        if not isinstance(error, MemoryError) and not re.search(
-            "RESOURCE_EXHAUSTED|[Oo]ut of memory", str(error)
-        ):
+        said = re.search("RESOURCE_EXHAUSTED|[Oo]ut of memory", str(error))
+        if not said and not isinstance(error, MemoryError):
             raise
+        cause = str(error).partition("\n")[0][:200]
         raise UserError(
-            f"Out of memory ({str(error).partition(chr(10))[0][:200]}). Set train.remat=True, or "
-            "in a "
-            "new --workdir raise train.accumulation_steps or lower train.batch_size."
+            f"Out of memory ({cause}). Set train.remat=True, "
+            "or in a new --workdir raise train.accumulation_steps or lower train.batch_size."
         ) from error

@@ -1,4 +1,4 @@
-"""Names the hardware that a figure was measured on."""
+"""Names the hardware that this process runs on."""
 
 import os
 import platform
@@ -8,10 +8,22 @@ from pathlib import Path
 import jax
 
 
+def _cpu_field(name: str) -> str | None:
+    cpuinfo = Path("/proc/cpuinfo")
+    found = re.search(
+        rf"^(?:{name})\s*: (.*)", cpuinfo.read_text() if cpuinfo.exists() else "", re.M
+    )
+    return found[1] if found else None
+
+
+def instruction_set() -> str:
+    """Tells processors apart, since a cluster's nodes may share one cache of compiled code."""
+    return platform.machine() + (_cpu_field("flags|Features") or platform.node())
+
+
 def describe() -> str:
+    """For the record of a measurement."""
     if jax.default_backend() != "cpu":
         return f"{jax.device_count()} × {jax.devices()[0].device_kind}"
-    cpuinfo = Path("/proc/cpuinfo")
-    found = re.search(r"model name\s*: (.*)", cpuinfo.read_text() if cpuinfo.exists() else "")
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return f"{found[1] if found else platform.machine()}, {cores} core{'s' * (cores != 1)}"
+    return f"{_cpu_field('model name') or platform.machine()}, {cores} core{'s' * (cores != 1)}"

@@ -82,7 +82,7 @@ class Sides:
     def torch_side(self, compiled: bool) -> Work:
         weights, params = torch_twin.from_flax(self._variables, timing.DEVICE)
         twin = torch_twin.Twin(self.experiment.config.model, weights)
-        (images, labels) = self._tensors
+        images, labels = self._tensors
         forward = torch.compile(twin, dynamic=False) if compiled else twin
         optimizer = torch.optim.SGD(
             params.values(), 1e-3, momentum=0.9, weight_decay=5e-4, fused=True

@@ -1,5 +1,6 @@
 """What each primary capsule gave each class."""
 
+import jax
 import numpy as np
 from matplotlib.figure import Figure
 
@@ -44,9 +45,9 @@ def contributions(model: Model, output: Output) -> np.ndarray:
     they are the couplings or gates, summed over the capsule types.
     """
     if not can_explain(output):
+        routing = model.config.model.routing
         raise errors.UserError(
-            f"A model with model.routing={model.config.model.routing} has no couplings to explain "
-            "it by."
+            f"A model with model.routing={routing} has no couplings to explain it by."
         )
     credit = np.asarray(output.classes.coupling)
     if is_additive(model) and output.gate is not None:
@@ -66,15 +67,9 @@ def draw(model: Model, images: np.ndarray, titles: list[str]) -> Figure:
     """A row for each image: itself, and the maps of the predicted class and the runner-up."""
     output = model.capsules(images)
     maps, logits = contributions(model, output), np.asarray(output.classes.logit)
-    exponentials = np.exp(logits - logits.max(-1, keepdims=True))
-    additive = is_additive(model)
-    meaning = (
-        "share of the logit"
-        if additive
-        else "open gates"
-        if model.config.model.routing == "star"
-        else "coupling"
-    )
+    probabilities, additive = np.asarray(jax.nn.softmax(logits)), is_additive(model)
+    meaning = "open gates" if model.config.model.routing == "star" else "coupling"
+    meaning = "share of the logit" if additive else meaning
     figure = Figure(figsize=(6.4, 2.15 * len(images)), layout="constrained")
     rows = figure.subplots(len(images), 3, squeeze=False)
     for i, (axes, image) in enumerate(zip(rows, model.info.framed(images), strict=True)):
@@ -93,11 +88,8 @@ def draw(model: Model, images: np.ndarray, titles: list[str]) -> Figure:
             grey = image.mean(-1)
             if np.ptp(grey) and min(grey.shape) > 1:  # An outline, to find one's way by.
                 axis.contour(grey, [grey.mean()], colors="black", linewidths=0.6)
-            probability = exponentials[i, label] / exponentials[i].sum()
-            axis.set_title(
-                f"{plots.short(model.class_names[label])}\n{probability:.1%}, logit "
-                f"{logits[i, label]:.2f}"
-            )
+            score = f"{probabilities[i, label]:.1%}, logit {logits[i, label]:.2f}"
+            axis.set_title(f"{plots.short(model.class_names[label])}\n{score}")
         for axis in axes:
             axis.set_axis_off()
         figure.colorbar(drawn, ax=axes[2], label=meaning, shrink=0.9)

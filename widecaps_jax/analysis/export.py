@@ -68,7 +68,7 @@ def export(model: Model, as_onnx: bool, examples: np.ndarray | None = None) -> t
         )
     if not difference <= TOLERANCE:
         raise errors.UserError(
-            f"The exported model differs from the live one by {difference:.2g}, so it was not "
-            "written."
+            f"The exported model differs from the live one by {difference:.2g}, "
+            "so it was not written."
         )
     return content, difference

@@ -11,11 +11,10 @@ from widecaps_jax.analysis.page import Html, document, picture, table, tag, tile
 from widecaps_jax.config import values
 from widecaps_jax.training import metrics_log, outcomes
 from widecaps_jax.training.model import Model, load
-from widecaps_jax.training.progress import duration
 from widecaps_jax.training.run_folder import RunFolder
+from widecaps_jax.units import duration, percent
 
 Section = Iterator[Html]
-_LARGEST_MATRIX = 30
 
 
 def _result(result: dict[str, Any] | None, scored: dict[str, Any] | None, split: str) -> Section:
@@ -69,7 +68,7 @@ def _curves(lines: list[metrics_log.Line]) -> Section:
 def _confusion(scored: dict[str, Any]) -> Section:
     classes = scored["classes"]
     yield tag("h2", "Confusion matrix")
-    if len(classes) > _LARGEST_MATRIX:
+    if len(classes) > scores.LARGEST_MATRIX:
         yield table(["True class", "Predicted", "Images"], scores.commonest_confusions(scored))
         return
     rows = []
@@ -85,7 +84,7 @@ def _confusion(scored: dict[str, Any]) -> Section:
             [
                 f"{i}: {entry['name']}",
                 *cells,
-                *(scores.percent(entry[k]) for k in ("recall", "precision")),
+                *(percent(entry[k]) for k in ("recall", "precision")),
             ]
         )
     yield table(["True ↓ predicted →", *range(len(classes)), "Recall", "Precision"], rows)
@@ -119,7 +118,7 @@ def _capsules(model: Model, images: np.ndarray) -> Section:
             [
                 *layer[:3],
                 "–" if layer.entropy is None else f"{layer.entropy:.2f}",
-                scores.percent(layer.open_gates),
+                percent(layer.open_gates),
             ]
             for layer in health.layer_health(output)
         ]

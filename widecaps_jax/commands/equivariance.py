@@ -1,6 +1,7 @@
 """`equivariance`: measures a run beside its untrained self, and beside a baseline if given."""
 
-from widecaps_jax.analysis import equivariance, equivariance_plots, report, scores
+from widecaps_jax.analysis import equivariance, equivariance_plots, report
+from widecaps_jax.analysis.examples import examples_for
 from widecaps_jax.commands import common
 from widecaps_jax.log import log
 from widecaps_jax.training.model import load
@@ -20,7 +21,7 @@ def run(
     )
     measured = {}
     for name, subject in subjects.items():
-        split = scores.examples_for(subject, data).limited(examples, seed=0)
+        split = examples_for(subject, data).limited(examples, seed=0)
         log.info("Measuring the %s network on %d images.", name, len(split))
         measured[name] = equivariance.measure(subject, split, untrained=name == "untrained")
     if not baseline:

@@ -14,9 +14,9 @@ def run(workdir: str, out: str, routing: str | None = None) -> None:
     as_onnx = out.lower().endswith(".onnx")
     content, difference = export.export(model, as_onnx, seen.sample_images if seen else None)
     files.write_output(Path(out), content)
+    sizes = ", ".join(map(str, model.image_shape))
     print(
-        f"{out}: {'ONNX' if as_onnx else 'StableHLO'}, uint8 [batch, "
-        f"{', '.join(map(str, model.image_shape))}] "
-        f"to probabilities [batch, {len(model.class_names)}]; within {difference:.1e} of the live "
-        "model."
+        f"{out}: {'ONNX' if as_onnx else 'StableHLO'}, "
+        f"uint8 [batch, {sizes}] to probabilities [batch, {len(model.class_names)}]; "
+        f"within {difference:.1e} of the live model."
     )

@@ -8,7 +8,7 @@ from widecaps_jax.analysis import cost
 from widecaps_jax.commands import common
 from widecaps_jax.data import description
 from widecaps_jax.training import experiment as experiments
-from widecaps_jax.training.progress import duration
+from widecaps_jax.units import duration
 
 
 def run(config: str, overrides: Mapping[str, str] | None = None) -> None:

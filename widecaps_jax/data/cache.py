@@ -60,7 +60,7 @@ def _items(parts: Sequence[Encoded]) -> Iterator[decode.Item]:
     return itertools.chain.from_iterable(part.items() for part in parts)
 
 
-def decode_all(
+def _decode_all(
     items: Iterable[decode.Item], shape: decode.Shape, chunk: int, parallel: bool
 ) -> Iterator[decode.Decoded]:
     """Decodes chunks in order, a few ahead, in worker processes if `parallel`."""
@@ -83,7 +83,7 @@ def _write(parts: Sequence[Encoded], wanted: Wanted, path: Path) -> dict[str, ob
     done, colour = 0, False
     bar = tqdm(total=count, desc="Decoding", unit=" images", disable=None, leave=False, delay=0.5)
     with files.atomic_path(path) as scratch, scratch.open("wb") as file, bar:
-        for decoded in decode_all(_items(parts), shape, chunk, parallel):
+        for decoded in _decode_all(_items(parts), shape, chunk, parallel):
             file.write(decoded.pixels.data)
             failures.update({done + i: error for i, error in decoded.failures.items()})
             colour |= decoded.colour
@@ -113,12 +113,8 @@ def decoded(origin: str, parts: Sequence[Encoded], wanted: Wanted) -> Cached:
     """The parts' images. Each origin and size has one entry, rebuilt when the files change."""
     slot = hashlib.sha256(os.fsencode(f"{origin}\0{tuple(wanted)}")).hexdigest()[:24]
     folder = files.cache_folder("images") / slot
-    signature = (
-        f"{_VERSION}:"
-        + hashlib.sha256(
-            repr([(part.count, part.signature) for part in parts]).encode()
-        ).hexdigest()
-    )
+    contents = repr([(part.count, part.signature) for part in parts])
+    signature = f"{_VERSION}:{hashlib.sha256(contents.encode()).hexdigest()}"
     try:
         folder.mkdir(parents=True, exist_ok=True)
         with filelock.FileLock(folder / "lock"):

@@ -84,10 +84,8 @@ class Dataset:
     def normalization(self) -> tuple[list[float], list[float]]:
         """Each channel's mean and deviation in 0..1, over a sample of the training images."""
         pixels = self.train.sample(2**24).reshape(-1, self.image_shape[-1])
-        shares = np.stack([np.bincount(channel, minlength=256) for channel in pixels.T]) / len(
-            pixels
-        )
-        levels = np.arange(256) / 255
+        counts = np.stack([np.bincount(channel, minlength=256) for channel in pixels.T])
+        shares, levels = counts / len(pixels), np.arange(256) / 255
         mean = shares @ levels
         std = np.sqrt(np.maximum(shares @ levels**2 - mean**2, 1 / 255**2))
         return mean.round(6).tolist(), std.round(6).tolist()

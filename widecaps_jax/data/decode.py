@@ -58,9 +58,8 @@ def _plain(image: Image.Image) -> Image.Image:
     if image.width * image.height > limits.PIXELS_PER_IMAGE:
         raise Image.DecompressionBombError
     image.load()
-    if (image.format == "TIFF" or "exif" in image.info) and image.getexif().get(
-        _ORIENTATION, 1
-    ) != 1:
+    has_exif = image.format == "TIFF" or "exif" in image.info
+    if has_exif and image.getexif().get(_ORIENTATION, 1) != 1:
         image = ImageOps.exif_transpose(image)
     if image.mode.startswith("I") or image.mode == "F":
         return _eight_bit(image)

@@ -13,7 +13,8 @@ from widecaps_jax.models.backbone import Excitation, FeatureMap, require_window
 from widecaps_jax.ops.layers import Conv, Norm
 from widecaps_jax.ops.portable_conv import patches
 from widecaps_jax.ops.votes import pose_product
-from widecaps_jax.routing import Children, Routed, registry
+from widecaps_jax.routing import Children, Routed
+from widecaps_jax.routing.spec import RouterSpec, route
 
 
 class Capsules(NamedTuple):
@@ -101,7 +102,7 @@ class CapsuleLayer(nn.Module):
     """Votes and routing, into `types` parents at every window. Kernel 0 makes the layer dense."""
 
     types: int
-    router: registry.RouterSpec
+    router: RouterSpec
     transform: VoteTransform
     kernel: int = 0
     stride: int = 1
@@ -116,7 +117,7 @@ class CapsuleLayer(nn.Module):
         # The margin loss reads a squashed sum of votes, which normalised votes would saturate.
         gain = children.pose.shape[-2] ** -0.5 if self.router.loss == "margin" else 1
         votes = self.transform.copy(name="votes")(children, parents, train, gain)
-        return registry.route(self.router, router, votes, children, train)
+        return route(self.router, router, votes, children, train)
 
 
 class AttentionCapsules(nn.Module):

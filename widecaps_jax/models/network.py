@@ -10,6 +10,7 @@ from jaxtyping import Array, Float
 from widecaps_jax.models import capsules
 from widecaps_jax.models.backbone import Backbone, FeatureMap
 from widecaps_jax.routing import Routed, registry
+from widecaps_jax.routing.spec import RouterSpec
 
 
 class Output(NamedTuple):
@@ -41,7 +42,7 @@ class CapsuleNetwork(nn.Module):
     backbone: Backbone = Backbone()
     primary: capsules.PrimaryCapsules = capsules.PrimaryCapsules()
     transform: capsules.VoteTransform = capsules.VoteTransform()
-    router: registry.RouterSpec | None = registry.resolve("fm")
+    router: RouterSpec | None = registry.resolve("fm")
     hidden: tuple[HiddenLayer, ...] = ()
     hidden_raw_pose: bool = False
     attention: capsules.AttentionCapsules | None = capsules.AttentionCapsules()

@@ -35,7 +35,7 @@ def agreement(votes: Votes, poses: Poses, centre: Poses | None = None) -> PerPai
 
 
 def _call(kernel: str, other: Array, votes: Array, centre: Any, shape: tuple[int, ...]) -> Array:
-    return native.call(kernel, [other, votes.reshape(-1, *votes.shape[-3:]), centre], [shape])[0]
+    return native.call(kernel, [other, native.rows(votes, 3), centre], [shape])[0]
 
 
 @jax.custom_vjp

@@ -6,6 +6,7 @@ They are compiled for this processor on first use, and kept in the cache folder.
 import ctypes
 import functools
 import hashlib
+import math
 import os
 import platform
 import re
@@ -20,26 +21,18 @@ import jax
 import jax.numpy as jnp
 import jaxlib
 
-from widecaps_jax import files
+from widecaps_jax import files, hardware
 from widecaps_jax.log import log
 
 _SOURCES = Path(__file__).parent / "kernels"
 _FLAGS = ("-O2", "-std=c++17", "-ffp-contract=fast", "-fno-math-errno", "-shared", "-fPIC", "-w")
 
 
-def _processor() -> str:
-    """Tells processors apart, since a cluster's nodes may share one cache folder."""
-    cpuinfo = Path("/proc/cpuinfo")
-    lines = cpuinfo.read_text().splitlines() if cpuinfo.exists() else [platform.node()]
-    features = (line for line in lines if line.startswith(("flags", "Features")))
-    return platform.machine() + next(features, lines[0])
-
-
 def _build(unit: Path) -> Path:
     target = "-mcpu=native" if platform.machine() in ("arm64", "aarch64") else "-march=native"
     command = [*shlex.split(os.environ.get("CXX", "c++")), target, *_FLAGS]
     sources = [path.read_text() for path in sorted(_SOURCES.iterdir())]
-    identity = repr((command, sources, jaxlib.__version__, _processor()))
+    identity = repr((command, sources, jaxlib.__version__, hardware.instruction_set()))
     digest = hashlib.sha256(identity.encode()).hexdigest()[:16]
     library = files.cache_folder("kernels") / f"{unit.stem}-{digest}.so"
     if not library.exists():
@@ -70,6 +63,11 @@ def available() -> bool:
             handler = jax.ffi.pycapsule(getattr(library, name))
             jax.ffi.register_ffi_target(name, handler, platform="cpu")
     return True
+
+
+def rows(x: jax.Array, trailing: int) -> jax.Array:
+    """All leading axes as one, which is how the kernels take a batch."""
+    return x.reshape(math.prod(x.shape[:-trailing]), *x.shape[-trailing:])
 
 
 def call(

@@ -1,6 +1,5 @@
 """The heavy steps of a capsule layer: forming the votes, and summing over them."""
 
-import math
 from typing import Any
 
 import jax
@@ -10,18 +9,13 @@ from jaxtyping import Array, Float
 from widecaps_jax.ops import affine, backend, native, vectors
 
 
-def _rows(x: Array, trailing: int) -> Array:
-    """All leading axes as one."""
-    return x.reshape(math.prod(x.shape[:-trailing]), *x.shape[-trailing:])
-
-
 def grouped_product(
     x: Float[Array, "*batch groups inputs"], weights: Float[Array, "groups inputs outputs"]
 ) -> Float[Array, "*batch groups outputs"]:
     """Multiplies each group's vector by that group's own matrix."""
     if backend.current_kernels(x.dtype) != "native":
         return jnp.einsum("...gi,gio->...go", x, weights)
-    return _native_product(_rows(x, 2), weights).reshape(*x.shape[:-1], weights.shape[-1])
+    return _native_product(native.rows(x, 2), weights).reshape(*x.shape[:-1], weights.shape[-1])
 
 
 def pose_product(
@@ -47,7 +41,7 @@ def unit_sums(votes: Float[Array, "*batch children parents dim"]) -> affine.Sums
         u = vectors.normalize(votes)
         return affine.Sums(u.sum(-3), jnp.square(u).sum(-3))
     shape = (*votes.shape[:-3], *votes.shape[-2:])
-    return affine.Sums(*(x.reshape(shape) for x in _native_unit_sums(_rows(votes, 3))))
+    return affine.Sums(*(x.reshape(shape) for x in _native_unit_sums(native.rows(votes, 3))))
 
 
 def attention_sums(
@@ -58,7 +52,7 @@ def attention_sums(
     if backend.current_kernels(scores.dtype) != "native":
         a = jax.nn.sigmoid(scores)
         return [(a * votes).sum(-2), a.sum(-2), a.sum(-1)]
-    sums = _native_attention_sums(_rows(scores, 3), _rows(votes, 3))
+    sums = _native_attention_sums(native.rows(scores, 3), native.rows(votes, 3))
     return [x.reshape(*scores.shape[:-2], x.shape[-1]) for x in sums]
 
 

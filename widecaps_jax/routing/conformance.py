@@ -11,6 +11,7 @@ import numpy as np
 
 from widecaps_jax.routing import registry
 from widecaps_jax.routing.base import Children, Routed
+from widecaps_jax.routing.spec import route
 
 _SIZES = {"b": 3, "i": 12, "j": 5, "d": 16}  # Batch, children, parents, dim.
 _TYPES = 4
@@ -57,7 +58,7 @@ class _Subject:
         children = Children(inputs["child_pose"], inputs["child_activation"], *layout)
         if not self.router.is_module:
             arguments = {**self._options, **{name: inputs[name] for name in self._extra}}
-            return registry.route(
+            return route(
                 self.router,
                 lambda votes, *_: self.router.target(votes, **arguments),
                 inputs["votes"],
@@ -72,7 +73,7 @@ class _Subject:
                 self._variables = self._module.init(
                     jax.random.key(0), self.inputs["votes"], first, False
                 )
-        return registry.route(
+        return route(
             self.router, self._module.bind(self._variables), inputs["votes"], children, False
         )
 

@@ -8,7 +8,8 @@ import jax
 
 import widecaps_jax
 from widecaps_jax import api, errors, hardware
-from widecaps_jax.analysis import equivariance, scores
+from widecaps_jax.analysis import equivariance
+from widecaps_jax.analysis.examples import examples_for
 from widecaps_jax.log import log
 from widecaps_jax.sweeps import results
 from widecaps_jax.sweeps.grid import Cell
@@ -34,14 +35,14 @@ def _is_done(cell: Cell, path: Path) -> bool:
     rows = results.read_rows(path)
     if rows and set(results.swept_keys(rows)) != set(cell.keys):
         raise errors.UserError(
-            f"{path} is a sweep over {', '.join(results.swept_keys(rows))}. Choose another "
-            "--workdir."
+            f"{path} is a sweep over {', '.join(results.swept_keys(rows))}. "
+            "Choose another --workdir."
         )
     done = [row for row in rows if row["run"] == cell.name and row["status"] == results.DONE]
     if done and done[0]["config_digest"] != cell.config_digest:
         raise errors.UserError(
-            f"{path} has the run {cell.name} from another config. Undo the change, or choose "
-            "another --workdir."
+            f"{path} has the run {cell.name} from another config. "
+            "Undo the change, or choose another --workdir."
         )
     return bool(done)
 
@@ -50,7 +51,7 @@ def _outcome(cell: Cell, folder: Path, with_equivariance: bool) -> dict[str, Any
     result = api.train_and_evaluate(cell.config, folder)
     if with_equivariance:
         model = load(folder)
-        examples = scores.examples_for(model, None).limited(equivariance.EXAMPLES, seed=0)
+        examples = examples_for(model, None).limited(equivariance.EXAMPLES, seed=0)
         result |= equivariance.headline(equivariance.measure(model, examples))
     return {"status": results.DONE, **result}
 
@@ -77,7 +78,7 @@ def run_cells(cells: list[Cell], workdir: Path, with_equivariance: bool = False)
         except Exception as error:
             log.warning("The run failed: %s", error)
             outcome = {"status": results.FAILED, "error": f"{type(error).__name__}: {error}"}
-            failures = failures + 1
+            failures += 1
         origin = {
             "commit": commit,
             "hardware": hardware.describe(),

@@ -21,8 +21,8 @@ _MEASURES = {
     "local_error": ("Local error", 1),
 }
 _LEGEND = (
-    "Mean ± standard deviation over seeds. ≈: within the noise of the best row (Welch's test, p "
-    "> 0.05)."
+    "Mean ± standard deviation over seeds. "
+    "≈: within the noise of the best row (Welch's test, p > 0.05)."
 )
 
 

@@ -10,9 +10,10 @@ from widecaps_jax import errors
 from widecaps_jax.config.schema import LOSSES
 from widecaps_jax.models import Backbone, CapsuleNetwork, capsules, network
 from widecaps_jax.routing import registry
+from widecaps_jax.routing.spec import RouterSpec
 
 
-def router_of(config: ConfigDict) -> registry.RouterSpec | None:
+def router_of(config: ConfigDict) -> RouterSpec | None:
     model = config.model
     if model.routing != registry.NO_CAPSULES:
         return registry.resolve(model.routing, model.routing_options.to_dict())
@@ -21,7 +22,7 @@ def router_of(config: ConfigDict) -> registry.RouterSpec | None:
     return None
 
 
-def loss_of(config: ConfigDict, router: registry.RouterSpec | None) -> str:
+def loss_of(config: ConfigDict, router: RouterSpec | None) -> str:
     """The config's loss, or else the router's own."""
     name = config.loss.name or (router.loss if router else "cross_entropy")
     if name not in LOSSES:

@@ -1,27 +1,8 @@
-"""Runs a split through the network, and scores the answers."""
+"""Measures of how right a set of answers is."""
 
 import math
-from typing import Any
 
-import jax
 import numpy as np
-
-from widecaps_jax.data import Split, batches
-from widecaps_jax.training import devices
-from widecaps_jax.training.steps import Steps
-
-
-def split_logits(
-    steps: Steps, variables: Any, split: Split, size: int, mirror: bool = False
-) -> np.ndarray:
-    """One row for each example, the last partial batch too, on every host."""
-    rows = []
-    for images in batches.padded(split.images, size, devices.host_share(size)):
-        rows.append(
-            steps.logits(variables, devices.shard(images[:, :, ::-1] if mirror else images))
-        )
-        jax.block_until_ready(rows[-2:-1])  # Keeps the queue of batches short.
-    return devices.joined(devices.unreplicate(rows), len(split))
 
 
 def top_k_accuracy(scores: np.ndarray, labels: np.ndarray, k: int) -> float:

@@ -45,9 +45,8 @@ def loss_explained() -> Iterator[None]:
     try:
         yield
     except (RuntimeError, ValueError) as error:
-        if not jax.distributed.is_initialized() or not re.search(
-            "Gloo|NCCL|UNAVAILABLE", str(error)
-        ):
+        from_network = re.search("Gloo|NCCL|UNAVAILABLE", str(error))
+        if not from_network or not jax.distributed.is_initialized():
             raise
         raise errors.HostLostError(
             "Lost contact with another host; see its log. Run the same command on all to resume."

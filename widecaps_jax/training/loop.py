@@ -50,9 +50,14 @@ class Loop:
         return time.monotonic() - self._origin
 
     def logits(self, split_name: str, mirror: bool = False) -> np.ndarray:
-        split = self._experiment.dataset.splits[split_name]
+        """One row for each example, the last partial batch too, on every host."""
+        split, rows = self._experiment.dataset.splits[split_name], []
         size = self._options.batch_size // self._options.accumulation_steps
-        return evaluation.split_logits(self._steps, self.state.evaluated, split, size, mirror)
+        for images in batches.padded(split.images, size, devices.host_share(size)):
+            shards = devices.shard(images[:, :, ::-1] if mirror else images)
+            rows.append(self._steps.logits(self.state.evaluated, shards))
+            jax.block_until_ready(rows[-2:-1])  # Keeps the queue of batches short.
+        return devices.joined(devices.unreplicate(rows), len(split))
 
     def _line(self, validate: bool) -> Line:
         """Waits for the devices, checks every step since the last line, and averages them."""

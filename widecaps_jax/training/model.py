@@ -11,7 +11,7 @@ from ml_collections import ConfigDict
 from widecaps_jax import errors, files
 from widecaps_jax.config import values
 from widecaps_jax.data import batches, decode
-from widecaps_jax.data.readers.base import as_images
+from widecaps_jax.data.readers.arrays import as_images
 from widecaps_jax.models.network import Output
 from widecaps_jax.routing import registry
 from widecaps_jax.training import build, checkpoints, devices

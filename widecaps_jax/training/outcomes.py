@@ -4,6 +4,7 @@ import zipfile
 from pathlib import Path
 from typing import NamedTuple
 
+import jax
 import numpy as np
 
 from widecaps_jax import errors, files
@@ -26,8 +27,7 @@ class Outcomes(NamedTuple):
 
 
 def save(workdir: Path, name: str, split: Split, logits: np.ndarray) -> None:
-    predicted = logits.argmax(-1)
-    confidence = 1 / np.exp(logits - logits.max(-1, keepdims=True)).sum(-1)
+    predicted, confidence = logits.argmax(-1), np.asarray(jax.nn.softmax(logits)).max(-1)
     wrong = np.flatnonzero(predicted != split.labels)
     worst = wrong[np.argsort(-confidence[wrong], kind="stable")[:_MISTAKES]]
     sample = split.images[np.random.default_rng(0).permutation(len(split))[:_SAMPLES]]

@@ -8,15 +8,9 @@ from tqdm import tqdm
 
 from widecaps_jax.log import log
 from widecaps_jax.training.metrics_log import Line
+from widecaps_jax.units import duration
 
 _LONG_RUN_SECONDS = 12 * 3600
-
-
-def duration(seconds: float) -> str:
-    for unit, size in (("days", 86400), ("h", 3600), ("min", 60)):
-        if seconds >= 1.5 * size:
-            return f"{seconds / size:.1f} {unit}"
-    return f"{seconds:.0f} s"
 
 
 class Progress:

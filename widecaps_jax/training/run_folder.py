@@ -142,7 +142,7 @@ class RunFolder:
             ) from error
         except OSError as error:
             raise errors.UserError(
-                f"Cannot write to the run folder {self.path}: {error.strerror or error}. Earlier "
-                "checkpoints are whole. Free some space or mend its permissions, and run this "
-                "again."
+                f"Cannot write to the run folder {self.path}: {error.strerror or error}. "
+                "Earlier checkpoints are whole. "
+                "Free some space or mend its permissions, and run this again."
             ) from error

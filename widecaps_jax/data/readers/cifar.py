@@ -10,12 +10,14 @@ import numpy as np
 
 from widecaps_jax import errors
 from widecaps_jax.data.readers import base
+from widecaps_jax.data.readers.arrays import as_images, as_labels
 from widecaps_jax.data.source import Source, open_file
 
 NAME = "CIFAR batches"
 NEEDS_SIBLINGS = True
 _PIXELS = 3 * 32 * 32
 _KEYS = re.compile(rb"data|labels|filenames|label_names|batch_label|num_cases_per_batch")
+_ARRAY_MAKERS = ("_reconstruct", "_frombuffer", "ndarray", "dtype")
 _NAME_FILES = ("batches.meta.txt", "fine_label_names.txt")
 _BINARY_NAMES = re.compile(r"(data_batch_\d+|test_batch|train|test)\.bin(\.gz)?")
 
@@ -43,12 +45,7 @@ class _Unpickler(pickle._Unpickler):  # The C version allocates whatever a damag
     """Builds plain containers and arrays, and runs nothing that the file names."""
 
     def find_class(self, module: str, name: str) -> Any:
-        if module.split(".")[0] == "numpy" and name in (
-            "_reconstruct",
-            "_frombuffer",
-            "ndarray",
-            "dtype",
-        ):
+        if module.split(".")[0] == "numpy" and name in _ARRAY_MAKERS:
             return _Array
         if (module, name) == ("_codecs", "encode"):
             return lambda text, _: text.encode("latin-1")
@@ -118,15 +115,15 @@ def read(source: Source, paths: list[Path], options: base.ReadOptions) -> base.F
         names = batch.get("fine_label_names", batch.get("label_names"))
         labels, data = batch.get("fine_labels", batch.get("labels")), batch.get("data")
         if names is not None:
-            found.class_names = base.as_labels(names, path).astype(str).tolist()
+            found.class_names = as_labels(names, path).astype(str).tolist()
         elif labels is None or data is None or data.shape[1:] != (_PIXELS,):
             raise errors.UserError(
                 f"{path} is not a CIFAR batch: it needs labels and N × 3072 data."
             )
         else:
-            images = base.as_images(data.reshape(-1, 3, 32, 32), path)
+            images = as_images(data.reshape(-1, 3, 32, 32), path)
             split = source.split_of(path) or "train"
-            found.parts.append(base.Part(split, images, base.as_labels(labels, path), path))
+            found.parts.append(base.Part(split, images, as_labels(labels, path), path))
     for path in (paths[0].parent / name for name in _NAME_FILES):
         if path.is_file() and not found.class_names:
             lines = _content(path).decode("utf-8-sig", "replace").splitlines()

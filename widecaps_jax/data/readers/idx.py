@@ -8,6 +8,7 @@ import numpy as np
 
 from widecaps_jax import errors
 from widecaps_jax.data.readers import base
+from widecaps_jax.data.readers.arrays import as_images
 from widecaps_jax.data.source import Source, open_file, read_promised
 
 NAME = "IDX"
@@ -36,7 +37,7 @@ def read(source: Source, paths: list[Path], options: base.ReadOptions) -> base.F
     )
     return base.Found(
         [
-            base.Part(split, base.as_images(images, path), labels.astype(int), path)
+            base.Part(split, as_images(images, path), labels.astype(int), path)
             for split, (path, (images, labels)) in sets.items()
         ]
     )

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from widecaps_jax import errors
 from widecaps_jax.data import tables
-from widecaps_jax.data.readers import base, folder
+from widecaps_jax.data.readers import base, columns, folder
 from widecaps_jax.data.source import IMAGE_SUFFIXES, Source, split_in
 
 NAME = "images with a label table"
@@ -75,15 +75,17 @@ def _layout(path: Path, index: _Index) -> _Layout | None:
     if 4 * len(listing) < len(rows) - 8:
         return None
     above = rows[listing[0] - 1][1] if listing[0] else []
-    header = [base.column_name(cell) for cell in above] if sum(map(bool, above)) > 1 else []
+    header = [columns.column_name(cell) for cell in above] if sum(map(bool, above)) > 1 else []
     filled = {column for i in listing for column, cell in enumerate(rows[i][1]) if cell}
     split = next(
         (c for c, name in enumerate(header) if name in _SPLIT_COLUMNS and c in filled), None
     )
     others = sorted(
-        filled - {file, split} - {c for c, name in enumerate(header) if name in base.INDEX_COLUMNS}
+        filled
+        - {file, split}
+        - {c for c, name in enumerate(header) if name in columns.INDEX_COLUMNS}
     )
-    label = base.label_column([name if c in others else "" for c, name in enumerate(header)])
+    label = columns.label_column([name if c in others else "" for c, name in enumerate(header)])
     if label is None and len(others) == 1:
         label = others[0]
     return _Layout(header, rows[listing[0]][0], file, label, split) if others else None
@@ -96,7 +98,7 @@ def _entries(
     assert layout.label is not None
     entries, table_split = [], source.split_of(path)
     for line, cells in tables.read_rows(path):
-        if line < layout.first_line or [base.column_name(c) for c in cells] == layout.header:
+        if line < layout.first_line or [columns.column_name(c) for c in cells] == layout.header:
             continue
         cells += [""] * max(layout.file + 1, layout.label + 1, (layout.split or 0) + 1)
         name, label = cells[layout.file], cells[layout.label]
@@ -110,16 +112,16 @@ def _entries(
             )
         if layout.split is not None and split is None:
             raise errors.UserError(
-                f"{path} line {line}: the split {cells[layout.split]!r} is not train, validation "
-                "or test."
+                f"{path} line {line}: the split {cells[layout.split]!r} "
+                "is not train, validation or test."
             )
         if len(matches) > 1:
             raise errors.UserError(
-                f"{path} line {line}: {name!r} could be {matches[0]} or {matches[1]}. Give its "
-                "whole path."
+                f"{path} line {line}: {name!r} could be {matches[0]} or {matches[1]}. "
+                "Give its whole path."
             )
         image = matches[0] if matches else name  # Decoding names the missing ones.
-        if (text := base.label_text(label)) and text != "-1":
+        if (text := columns.label_text(label)) and text != "-1":
             entries.append((split or split_in(posixpath.dirname(image)), image, text))
     return entries
 
@@ -135,7 +137,7 @@ def read(source: Source, paths: list[Path]) -> base.Found | None:
     for path in paths:
         layout = _layout(path, index)
         if layout is None or (
-            in_classes and layout.header and base.label_column(layout.header) is None
+            in_classes and layout.header and columns.label_column(layout.header) is None
         ):
             continue
         if layout.label is None:

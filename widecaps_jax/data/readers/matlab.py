@@ -7,6 +7,7 @@ import numpy as np
 
 from widecaps_jax import errors
 from widecaps_jax.data.readers import base
+from widecaps_jax.data.readers.arrays import as_images, as_labels
 from widecaps_jax.data.source import Source, open_file
 
 NAME = "MATLAB (SVHN or affNIST)"
@@ -31,11 +32,11 @@ def _arrays(path: Path) -> tuple[np.ndarray, np.ndarray]:
     content = _load(path)
     if "X" in content and "y" in content and content["X"].ndim in (3, 4):
         images = content["X"] if content["X"].ndim == 4 else content["X"][..., None]
-        labels = base.as_labels(content["y"].ravel(), path)
+        labels = as_labels(content["y"].ravel(), path)
         return np.moveaxis(images, -1, 0), np.where(labels == 10, 0, labels)  # SVHN's 10 is a 0.
     struct = content.get("affNISTdata")
     if struct is not None and {"image", "label_int"} <= set(struct.dtype.names or ()):
-        return struct["image"].item().T, base.as_labels(struct["label_int"].item().ravel(), path)
+        return struct["image"].item().T, as_labels(struct["label_int"].item().ravel(), path)
     raise errors.UserError(f"{path} holds neither SVHN's X and y nor affNIST's affNISTdata.")
 
 
@@ -48,5 +49,5 @@ def read(source: Source, paths: list[Path], options: base.ReadOptions) -> base.F
             continue
         images, labels = _arrays(path)
         split = "train" if extra else source.split_of(path)
-        found.parts.append(base.Part(split, base.as_images(images, path), labels, path))
+        found.parts.append(base.Part(split, as_images(images, path), labels, path))
     return found

@@ -8,6 +8,7 @@ import numpy as np
 
 from widecaps_jax import errors
 from widecaps_jax.data.readers import base
+from widecaps_jax.data.readers.arrays import as_images
 from widecaps_jax.data.source import Source, open_file, read_promised
 
 NAME = "smallNORB"
@@ -42,10 +43,9 @@ def read(source: Source, paths: list[Path], options: base.ReadOptions) -> base.F
     needed = ["-dat", "-cat", "-info"] if options.norb_viewpoints else ["-dat", "-cat"]
     arrays = {path: _read_array(path) for path in paths}
     found = base.Found([], notes=["Of each stereo pair, the first image is used."])
-    for split, (path, (pairs, labels, *info)) in base.file_sets(
-        source, arrays, _KINDS, needed
-    ).items():
-        images = base.as_images(pairs[:, 0], path)
+    sets = base.file_sets(source, arrays, _KINDS, needed)
+    for split, (path, (pairs, labels, *info)) in sets.items():
+        images = as_images(pairs[:, 0], path)
         part = base.Part(split, images, labels.astype(int), path)
         if options.norb_viewpoints:
             if info[0].shape != (len(labels), 4):

@@ -9,6 +9,7 @@ import numpy as np
 
 from widecaps_jax import errors
 from widecaps_jax.data.readers import base
+from widecaps_jax.data.readers.arrays import as_images, as_labels
 from widecaps_jax.data.source import Source, split_in
 
 NAME = "NumPy .npz"
@@ -38,7 +39,7 @@ def read(source: Source, paths: list[Path], options: base.ReadOptions) -> base.F
     for path in paths:
         arrays = _load(path)
         if "class_names" in arrays:
-            found.class_names = base.as_labels(arrays.pop("class_names"), path).astype(str).tolist()
+            found.class_names = as_labels(arrays.pop("class_names"), path).astype(str).tolist()
         splits: dict[str | None, dict[str, str]] = {}
         for name in arrays:
             for kind, words in _KINDS.items():
@@ -52,7 +53,7 @@ def read(source: Source, paths: list[Path], options: base.ReadOptions) -> base.F
         for split, names in splits.items():
             if any(split and part.split == split and part.origin != path for part in found.parts):
                 raise errors.UserError(f"Several .npz files hold a {split} split. Name one: {path}")
-            images = base.as_images(arrays[names["images"]], f"{path} ({names['images']})")
-            labels = base.as_labels(arrays[names["labels"]], f"{path} ({names['labels']})")
+            images = as_images(arrays[names["images"]], f"{path} ({names['images']})")
+            labels = as_labels(arrays[names["labels"]], f"{path} ({names['labels']})")
             found.parts.append(base.Part(split, images, labels, path))
     return found

@@ -12,6 +12,7 @@ import numpy as np
 from widecaps_jax import errors
 from widecaps_jax.data import decode
 from widecaps_jax.data.readers import base
+from widecaps_jax.data.readers.arrays import as_labels
 from widecaps_jax.data.source import Source, signature
 
 NAME = "Parquet"
@@ -81,7 +82,7 @@ def read(source: Source, paths: list[Path], options: base.ReadOptions) -> base.F
         if not labelled.all():
             found.notes.append(f"Ignored {(~labelled).sum():,} unlabelled images in {path.name}.")
         if labelled.any() or not cells:
-            labels = base.as_labels(np.array([c for c in cells if c not in (None, -1)]), path)
+            labels = as_labels(np.array([c for c in cells if c not in (None, -1)]), path)
             items = functools.partial(_items, path, images, labelled)
             encoded = base.Encoded(len(labels), items, signature([path]))
             found.parts.append(base.Part(source.split_of(path), encoded, labels, path))

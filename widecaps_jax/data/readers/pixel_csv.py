@@ -10,7 +10,8 @@ from tqdm import tqdm
 
 from widecaps_jax import errors
 from widecaps_jax.data import tables
-from widecaps_jax.data.readers import base
+from widecaps_jax.data.readers import base, columns
+from widecaps_jax.data.readers.arrays import as_images
 from widecaps_jax.data.source import IMAGE_SUFFIXES, Source
 
 NAME = "CSV of pixels"
@@ -70,10 +71,10 @@ def _read_table(path: Path) -> tuple[np.ndarray, np.ndarray] | None:
     start = _start(path)
     assert start is not None
     header, first_line, first = start
-    names, width = [base.column_name(cell) for cell in header], len(header or first)
-    skipped = [c for c, name in enumerate(names) if name in base.INDEX_COLUMNS]
+    names, width = [columns.column_name(cell) for cell in header], len(header or first)
+    skipped = [c for c, name in enumerate(names) if name in columns.INDEX_COLUMNS]
     skipped += [c for c in range(len(first)) if not header and not any(first[: c + 1])]
-    if (label := base.label_column(names)) is None:
+    if (label := columns.label_column(names)) is None:
         if _image_shape(width - len(skipped)):
             return None
         label = next(c for c in range(width) if c not in skipped)
@@ -82,8 +83,8 @@ def _read_table(path: Path) -> tuple[np.ndarray, np.ndarray] | None:
         skipped = [c for c in range(width) if c != label and c not in named]
     if (shape := _image_shape(count := width - len(skipped) - 1)) is None:
         raise errors.UserError(
-            f"{path} line {first_line} has {count} cells beside the label, which make no square "
-            "image."
+            f"{path} line {first_line} has {count} cells beside the label, "
+            "which make no square image."
         )
     pixels, labels, dropped = [], [], sorted([label, *skipped], reverse=True)
     for line, cells in tqdm(
@@ -93,14 +94,14 @@ def _read_table(path: Path) -> tuple[np.ndarray, np.ndarray] | None:
         if line < first_line or remark or _trimmed(cells) == header:
             continue
         cells += [""] * (width - 1 in skipped and len(cells) == width - 1)
-        if len(cells) != width or not (text := base.label_text(cells[label])):
+        if len(cells) != width or not (text := columns.label_text(cells[label])):
             problem = "no label" if len(cells) == width else f"{len(cells)} cells, not {width}"
             raise errors.UserError(f"{path} line {line} has {problem}.")
         labels.append(text)
         for column in dropped:
             del cells[column]
         pixels.append(_numbers(cells, f"{path} line {line}"))
-    return base.as_images(np.reshape(pixels, (-1, *shape)), path), np.array(labels)
+    return as_images(np.reshape(pixels, (-1, *shape)), path), np.array(labels)
 
 
 def read(source: Source, paths: list[Path], options: base.ReadOptions) -> base.Found:

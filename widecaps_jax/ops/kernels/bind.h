@@ -2,6 +2,8 @@
 // each further one adds to the time that a first run spends compiling.
 #pragma once
 
+#include <tuple>
+
 #include "runtime.h"
 
 // Hands out a call's values by type: arrays in their order, and attributes by these names.
@@ -22,16 +24,9 @@ struct Values {
 };
 
 template <class... Parameters>
-struct Call {
-  // Braces make a constructor's arguments run in order.
-  Call(ffi::Error (*kernel)(ffi::ThreadPool, Parameters...), ffi::ThreadPool pool, Parameters... values)
-      : result(kernel(pool, values...)) {}
-  ffi::Error result;
-};
-
-template <class... Parameters>
 ffi::Error Apply(ffi::Error (*kernel)(ffi::ThreadPool, Parameters...), ffi::ThreadPool pool, Values values) {
-  return Call<Parameters...>{kernel, pool, values.Next<Parameters>()...}.result;
+  // Braces make the arguments run in order.
+  return std::apply(kernel, std::tuple<ffi::ThreadPool, Parameters...>{pool, values.Next<Parameters>()...});
 }
 
 template <auto kKernel>

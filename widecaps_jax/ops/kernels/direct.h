@@ -5,10 +5,25 @@
 
 namespace direct {
 
+struct Patches {
+  Offsets starts;    // Of each output pixel's patch, in the framed input.
+  Offsets elements;  // Of a patch, in the kernel's order.
+
+  explicit Patches(const Geometry& g) {
+    starts = Geometry::Table(g.group, g.out.height, g.out.width, [&](int i, int r, int c) {
+      return g.in.At(i, r * g.stride - g.in.top, c * g.stride - g.in.left);
+    });
+    elements = Geometry::Table(g.size, g.size, g.in.channels, [&](int r, int c, int channel) {
+      return g.in.At(0, r - g.in.top, c - g.in.left) + channel;
+    });
+  }
+};
+
 inline void Conv(ffi::ThreadPool& pool, const Geometry& g, const float* x, const float* kernel,
                  const ConvOutput& y) {
-  const int depth = g.patch.size(), columns = g.out.channels;
-  const Offsets out = Multiples(g.pixels.size(), columns);
+  const Patches patches(g);
+  const int depth = patches.elements.size(), columns = g.out.channels;
+  const Offsets out = Multiples(patches.starts.size(), columns);
   const auto row_start = [=](int k) { return k * columns; };
   static thread_local Scratch shared;
   float* weights = shared.Get(PackedSize(depth + 1, columns));
@@ -23,7 +38,7 @@ inline void Conv(ffi::ThreadPool& pool, const Geometry& g, const float* x, const
       const int next = first + images;
       Lookahead ahead({g.out.Images(y.data, next, more), g.in.Images(x, next, more)}, g.Multiplications(images));
       const float* framed = g.in.Fill(x + first * g.in.ImageSize(), images, scratch);
-      Product{framed, g.pixels.data(), images * g.Pixels(), g.patch.data(), depth, weights, columns,
+      Product{framed, patches.starts.data(), images * g.Pixels(), patches.elements.data(), depth, weights, columns,
               y.data + first * g.out.ImageSize(), out.data(), false, bias, y.relu}.Run(&ahead);
       y.Sum(g, first, images);
     });
@@ -62,7 +77,8 @@ struct Phase {
 
 inline void ConvGradient(ffi::ThreadPool& pool, const Geometry& g, const float* x,
                          const float* transposed, const OutputGradient& dy, float* dx, float* dkernel) {
-  const int depth = g.patch.size(), columns = g.out.channels;
+  const Patches patches(g);
+  const int depth = patches.elements.size(), columns = g.out.channels;
   const size_t kernel_size = size_t(depth) * columns;
   const Offsets kernel_rows = Multiples(depth, columns);
   const Offsets out_pixels = Geometry::Table(
@@ -97,7 +113,7 @@ inline void ConvGradient(ffi::ThreadPool& pool, const Geometry& g, const float* 
         for (int n = 0; n < columns; n += kPanel) {
           const int width = std::min(kPanel, columns - n);
           Pack(gradient + n, count, width, [&](int k) { return out_pixels[p + k]; }, panel);
-          Product{framed, g.patch.data(), depth, g.pixels.data() + p, count, panel, width,
+          Product{framed, patches.elements.data(), depth, patches.starts.data() + p, count, panel, width,
                   partials + share * kernel_size + n, kernel_rows.data(), accumulate}.Run(&ahead);
         }
       }

@@ -63,8 +63,6 @@ struct Shares {
 struct Geometry {
   int batch, size, stride, group;  // `group` images are handled together.
   Frame in, out;
-  Offsets pixels;  // Where each output pixel's patch starts in the framed input.
-  Offsets patch;   // The elements of a patch, in the kernel's order.
 
   Geometry(ffi::Span<const int64_t> x, ffi::Span<const int64_t> y, int size, int stride, int top,
            int left)
@@ -77,15 +75,9 @@ struct Geometry {
     const int above = (size - 1 - top) / stride, before = (size - 1 - left) / stride;
     out = {oh, ow, int(y[3]), above, before, above + std::max(oh, (h - 1 + top) / stride + 1),
            before + std::max(ow, (w - 1 + left) / stride + 1)};
-    pixels = Table(group, oh, ow, [&](int i, int r, int c) {
-      return in.At(i, r * stride - top, c * stride - left);
-    });
-    patch = Table(size, size, in.channels, [&](int r, int c, int channel) {
-      return in.At(0, r - top, c - left) + channel;
-    });
   }
 
-  int64_t Multiplications(int images) const { return images * out.ImageSize() * patch.size(); }
+  int64_t Multiplications(int images) const { return images * out.ImageSize() * size * size * in.channels; }
   int Pixels() const { return out.height * out.width; }
 
   template <class Entry>

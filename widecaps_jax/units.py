@@ -1,0 +1,12 @@
+"""Numbers as people read them."""
+
+
+def duration(seconds: float) -> str:
+    for unit, size in (("days", 86400), ("h", 3600), ("min", 60)):
+        if seconds >= 1.5 * size:
+            return f"{seconds / size:.1f} {unit}"
+    return f"{seconds:.0f} s"
+
+
+def percent(share: float | None) -> str:
+    return "–" if share is None else f"{share:.1%}"
