@@ -12,7 +12,7 @@ def test_files_are_decoded_once_and_again_when_they_or_the_size_change(tmp_path,
     first = load_dataset(w.folder(tmp_path, w.GREY))
     assert isinstance(first.train.images, np.memmap)
     with monkeypatch.context() as patch:
-        patch.setattr(cache, "decode_all", lambda *_: pytest.fail("Decoded again."))
+        patch.setattr(cache, "_decode_all", lambda *_: pytest.fail("Decoded again."))
         load_dataset(tmp_path)
     assert load_dataset(tmp_path, image_size=12).image_shape == (12, 12, 1)
     Image.new("L", (50, 20), 9).save(tmp_path / "train/0/0.png")

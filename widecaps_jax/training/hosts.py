@@ -37,6 +37,9 @@ def join(
         coordinator_bind_address=coordinator if local else None,
         heartbeat_timeout_seconds=timeout,
     )
+    if jax.process_count() > 1 and jax.default_backend() == "cpu":
+        # Under JAX 0.12, CPU hosts deadlock on programs from the cache.
+        jax.config.update("jax_enable_compilation_cache", False)
 
 
 @contextlib.contextmanager
