@@ -33,10 +33,10 @@ def panels(measured: Measured) -> list[Figure]:
 @plots.styled
 def _overview(measured: Measured) -> Figure:
     figure = Figure(figsize=(7.6, 5.4), layout="constrained")
-    for axis, (name, label) in zip(
-        figure.subplots(2, 2, sharey=True).flat, _AXES.items(), strict=True
-    ):
+    axes = figure.subplots(2, 2, sharey=True).flat
+    for axis, (name, label) in zip(axes, _AXES.items(), strict=True):
         plots.draw_lines(axis, _lines(measured, name), label, "accuracy")
+    plots.add_legend(figure, measured)
     return figure
 
 

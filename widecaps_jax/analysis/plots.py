@@ -3,7 +3,7 @@
 import functools
 import io
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import ParamSpec, TypeVar
 
 import matplotlib
@@ -46,15 +46,22 @@ def png(figure: Figure) -> bytes:
 
 
 def draw_lines(axis: Axes, lines: Lines, x_label: str, y_label: str) -> None:
-    drawn = [axis.plot(x, y, marker="." if len(x) < 30 else "")[0] for x, y in lines.values()]
+    for x, y in lines.values():
+        axis.plot(x, y, marker="." if len(x) < 30 else "")
     axis.set(xlabel=x_label, ylabel=y_label)
     axis.grid(alpha=0.25)
-    if len(lines) > 1:
-        axis.legend(drawn, [short(name) for name in lines])
+
+
+def add_legend(figure: Figure, names: Collection[str]) -> None:
+    """For the first panel's lines. It stands above the panels, where it hides nothing."""
+    if len(names) > 1:
+        labels = [short(name) for name in names]
+        figure.legend(figure.axes[0].lines, labels, loc="outside upper center", ncols=3)
 
 
 @styled
 def line_plot(lines: Lines, x_label: str, y_label: str) -> Figure:
     figure = Figure(figsize=(3.8, 2.7), layout="constrained")
     draw_lines(figure.subplots(), lines, x_label, y_label)
+    add_legend(figure, lines)
     return figure
