@@ -6,7 +6,7 @@ Run it with --equivariance.
 _RATE = 0.1  # Every row's best in affine_robustness_search.py.
 
 CONFIG = "shifted_mnist"
-FIXED = {"train.epochs": 2}
+FIXED = {"train.epochs": 8}
 VARIANTS = {
     name: {"model.routing": name, "optimizer.adam_learning_rate": _RATE}
     for name in ("fm", "dynamic", "uniform", "none")
