@@ -85,3 +85,10 @@ def test_the_command_measures_controls_and_adds_to_the_report(cli, run_copy):
     assert status == 0 and "affNIST-style" in out and (run_copy / "equivariance.png").exists()
     assert measured["trained"]["accuracy"] > 0.85 > measured["untrained"]["accuracy"]
     assert "Pose linearity" in (run_copy / "report.html").read_text(encoding="utf-8")
+
+
+def test_one_odd_image_does_not_swamp_pose_linearity():
+    amounts = np.linspace(-1, 1, 9)
+    changes = np.tile(amounts[:, None], (100, 1, 1))
+    changes[1] *= -1000  # Held out.
+    assert equivariance._r_squared(changes, amounts, np.zeros(100, int)) > 0.85

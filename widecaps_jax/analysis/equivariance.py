@@ -36,9 +36,9 @@ def _r_squared(changes: np.ndarray, amounts: np.ndarray, labels: np.ndarray) -> 
         x, y = fitted.reshape(-1, changes.shape[-1]).astype(float), np.tile(amounts, len(fitted))
         gram = x.T @ x
         ridge = 1e-3 * np.trace(gram) / len(gram) + 1e-8
-        errors.append(
-            held_out @ np.linalg.solve(gram + ridge * np.eye(len(gram)), x.T @ y) - amounts
-        )
+        predicted = held_out @ np.linalg.solve(gram + ridge * np.eye(len(gram)), x.T @ y)
+        # Unbounded, the guesses for a single odd image can outweigh all the others.
+        errors.append(predicted.clip(amounts.min(), amounts.max()) - amounts)
     joined = np.concatenate(errors)
     return float(1 - np.mean(joined**2) / np.var(amounts)) if len(joined) else None
 
