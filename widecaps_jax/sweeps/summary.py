@@ -126,8 +126,8 @@ def plot(rows: list[results.Row]) -> Figure:
         for i, group in enumerate(groups):
             if len(values := group.values(measure) * factor):
                 spread = values.std(ddof=1) if len(values) > 1 else 0
-                axis.errorbar(values.mean(), i, xerr=spread, fmt="o", color="C0", capsize=3)
-                axis.plot(values, [i] * len(values), "|", color="0.3")
+                axis.errorbar(values.mean(), i, xerr=spread, fmt="o", color="C0")
+                axis.plot(values, [i] * len(values), "|", color="0.2", markersize=12, zorder=3)
         axis.set(xlabel=title, ylim=(len(groups) - 0.5, -0.5))
         axis.grid(axis="x", alpha=0.25)
     axes[0].set_yticks(range(len(groups)), [plots.short(", ".join(g.keys), 40) for g in groups])
