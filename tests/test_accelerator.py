@@ -1,6 +1,5 @@
 """The command line on a GPU or TPU, against this process's CPU. Skipped where there is none."""
 
-import functools
 import json
 import os
 import subprocess
@@ -19,15 +18,10 @@ _VISIBLE = {"JAX_PLATFORMS": "", "XLA_FLAGS": "", "XLA_PYTHON_CLIENT_PREALLOCATE
 _EXACT = {"JAX_DEFAULT_MATMUL_PRECISION": "highest"}
 
 
-@functools.cache
-def _backend():
-    probe = [sys.executable, "-c", "import jax; print(jax.default_backend())"]
-    return subprocess.check_output(probe, env=os.environ | _VISIBLE, text=True).strip()
-
-
 @pytest.fixture(scope="session", autouse=True)
 def _needs_accelerator():
-    if _backend() == "cpu":
+    probe = [sys.executable, "-c", "import jax; print(jax.default_backend())"]
+    if subprocess.check_output(probe, env=os.environ | _VISIBLE, text=True).strip() == "cpu":
         pytest.skip("No accelerator.")
 
 
@@ -92,11 +86,11 @@ def test_export(name, trained, tmp_path):
 
 
 def test_equivariance_matches_the_cpus(run_copy, cli):
-    found = []
-    for run in (functools.partial(accelerated, **_EXACT), cli):
-        run("equivariance", f"--workdir={run_copy}")
-        found.append(json.loads((run_copy / "equivariance.json").read_text()))
-    assert_close(*found, 0.06)
+    command, stored = ("equivariance", f"--workdir={run_copy}"), run_copy / "equivariance.json"
+    accelerated(*command, **_EXACT)
+    there = json.loads(stored.read_text())
+    assert cli(*command)[0] == 0
+    assert_close(there, json.loads(stored.read_text()), 0.06)
 
 
 @pytest.mark.parametrize("routing", registry.BUILT_IN)
