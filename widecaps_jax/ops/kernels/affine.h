@@ -5,6 +5,7 @@
 #pragma once
 
 #include "runtime.h"
+#include "simd.h"
 
 // Pixels are walked in short blocks, so that sums stay in registers while memory streams.
 constexpr int kPixelBlock = 8;
@@ -16,11 +17,6 @@ inline void ForPixelBlocks(int64_t image, int pixels, int channels, Body body) {
     const int64_t end = begin + int64_t(std::min(kPixelBlock, pixels - p)) * channels;
     ForChannels(channels, [&](auto zero, int c) { body(zero, image * channels + c, begin + c, end); });
   }
-}
-
-template <class T>
-inline void Add(float* p, T value) {
-  Store(p, Load<T>(p) + value);
 }
 
 inline void SumImage(const float* x, int64_t image, int pixels, int channels, float* sums,
@@ -44,10 +40,6 @@ inline ffi::Error ChannelSums(ffi::ThreadPool pool, Input x, Output sums, Output
     SumImage(x.typed_data(), image, shape[1], shape[2], sums->typed_data(), squares->typed_data());
   });
   return ffi::Error::Success();
-}
-
-inline float* DataOrNull(const Input& x) {
-  return x.element_count() ? x.typed_data() : nullptr;
 }
 
 inline ffi::Error Affine(ffi::ThreadPool pool, Input x_in, Input x_scale, Input z_in, Input z_scale,

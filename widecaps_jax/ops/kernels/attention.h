@@ -2,7 +2,10 @@
 // times votes[rows, parents or 1, positions, dim]. The attention itself is never stored.
 #pragma once
 
-#include "votes.h"
+#include <cmath>
+
+#include "runtime.h"
+#include "simd.h"
 
 inline float Sigmoid(float x) { return 1 / (1 + std::exp(-x)); }
 
@@ -25,8 +28,9 @@ void ForWindows(ffi::ThreadPool& pool, const Input& scores, const Input& votes, 
   const auto shape = scores.dimensions();
   const int64_t rows = shape[0], parents = shape[1], positions = shape[2], dim = shape[3];
   const bool shared = votes.dimensions()[1] == 1;
-  ParallelFor(pool, CeilDiv(rows, kRowBlock), [=](int64_t block) {
-    for (int64_t row = block * kRowBlock; row < std::min((block + 1) * kRowBlock, rows); ++row) {
+  constexpr int kBlock = 32;  // Rows in a thread's task.
+  ParallelFor(pool, CeilDiv(rows, kBlock), [=](int64_t block) {
+    for (int64_t row = block * kBlock; row < std::min((block + 1) * kBlock, rows); ++row) {
       start(row);
       for (int64_t pair = row * parents; pair < (row + 1) * parents; ++pair) {
         for (int64_t p = 0; p < positions; ++p) {

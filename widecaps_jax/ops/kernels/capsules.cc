@@ -3,6 +3,7 @@
 #include "bind.h"
 #include "contractions.h"
 #include "mixing.h"
+#include "unit_sums.h"
 #include "votes.h"
 
 KERNEL(widecaps_grouped_product, GroupedProduct);

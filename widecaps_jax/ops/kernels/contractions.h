@@ -2,7 +2,8 @@
 // centre[n, parents, dim] that is not empty, (v - centre)^2 takes the place of v.
 #pragma once
 
-#include "votes.h"
+#include "runtime.h"
+#include "simd.h"
 
 template <class T>
 inline T Term(const float* vote, const float* centre, int64_t at) {

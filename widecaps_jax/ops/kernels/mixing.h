@@ -1,15 +1,17 @@
 // 1x1 convolutions of tiny images, x[rows, groups, channels, pixels], with weights for each group.
 #pragma once
 
-#include "votes.h"
+#include "runtime.h"
+#include "simd.h"
 
 // y[n, g, o, :] = bias[g, o] + sum over i of w[g, i, o] x[n, g, i, :]
 inline ffi::Error Mix(ffi::ThreadPool pool, Input x_in, Input w_in, Input bias_in, Output y_out) {
   const int64_t rows = x_in.dimensions()[0], groups = x_in.dimensions()[1];
   const int inputs = w_in.dimensions()[1], outputs = w_in.dimensions()[2], pixels = x_in.dimensions()[3];
   float* result = Fresh(y_out);
-  ParallelFor(pool, CeilDiv(rows, kPixelBlock), [&](int64_t block) {
-    for (int64_t n = block * kPixelBlock; n < std::min((block + 1) * kPixelBlock, rows); ++n) {
+  constexpr int kBlock = 8;  // Rows in a thread's task.
+  ParallelFor(pool, CeilDiv(rows, kBlock), [&](int64_t block) {
+    for (int64_t n = block * kBlock; n < std::min((block + 1) * kBlock, rows); ++n) {
       for (int64_t g = 0; g < groups; ++g) {
         const float* x = x_in.typed_data() + (n * groups + g) * inputs * pixels;
         const float *w = w_in.typed_data() + g * inputs * outputs, *bias = bias_in.typed_data() + g * outputs;

@@ -6,9 +6,10 @@
 #pragma once
 
 #include "runtime.h"
+#include "simd.h"
 
 using Offsets = std::vector<int32_t>;
-constexpr int kPanel = 2 * kLanes, kLine = 16;  // kLine floats fill a cache line.
+constexpr int kPanel = 2 * kLanes;
 
 inline Offsets Multiples(int count, int step) {
   Offsets table(count);

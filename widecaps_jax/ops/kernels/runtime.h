@@ -1,10 +1,9 @@
-// SIMD vectors, scratch memory and a parallel loop on XLA's thread pool.
+// What a kernel runs on: XLA's buffers and thread pool, and scratch memory.
 #pragma once
 
 #include <algorithm>
 #include <atomic>
 #include <cstdint>
-#include <cstring>
 #include <memory>
 #include <thread>
 #include <vector>
@@ -19,51 +18,10 @@ namespace ffi = xla::ffi;
 using Input = ffi::Buffer<ffi::F32>;
 using Output = ffi::ResultBuffer<ffi::F32>;
 
-// kLanes floats fill a register; kRows x 2 accumulators fit the register file.
-#if defined(__AVX512F__)
-constexpr int kLanes = 16, kRows = 8;
-#elif defined(__AVX__)
-constexpr int kLanes = 8, kRows = 6;
-#elif defined(__aarch64__)
-constexpr int kLanes = 4, kRows = 12;
-#else
-constexpr int kLanes = 4, kRows = 4;
-#endif
-
-typedef float Vec __attribute__((vector_size(4 * kLanes), aligned(4), may_alias));
-
 inline int64_t CeilDiv(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
-// T is Vec, or float for the channels that are left over.
-template <class T>
-inline T Load(const float* p) {
-  T value;
-  std::memcpy(&value, p, sizeof value);
-  return value;
-}
-
-template <class T>
-inline void Store(float* p, T value) {
-  std::memcpy(p, &value, sizeof value);
-}
-
-// Lets NaN through, so that a diverged run is noticed.
-template <class T>
-inline T Relu(T x, float slope = 0) {
-  return x < T{} ? x * slope : x;
-}
-
-template <class T>
-inline T ReluGradient(T gradient, T output, float slope = 0) {
-  return output > T{} ? gradient : gradient * slope;
-}
-
-// Calls body(zero, c) across `channels`; the type of `zero` says how many it covers.
-template <class Body>
-inline void ForChannels(int channels, Body body) {
-  int c = 0;
-  for (; c + kLanes <= channels; c += kLanes) body(Vec{}, c);
-  for (; c < channels; ++c) body(0.0f, c);
+inline float* DataOrNull(const Input& x) {
+  return x.element_count() ? x.typed_data() : nullptr;
 }
 
 // The data of a large output. XLA maps its workspace anew for every step, and in 4 KB pages the
