@@ -6,6 +6,7 @@ from scipy.special import softmax
 
 from tests.helpers import ROOT, assert_close, normal
 from widecaps_jax import routing
+from widecaps_jax.routing import registry
 
 # Computed with the authors' code for dynamic, em, self and inverted_dot, and pair by pair for fm.
 KNOWN = json.loads((ROOT / "tests/fixtures/routing_values.json").read_text())
@@ -34,6 +35,20 @@ def test_uniform_is_the_squashed_mean_over_parents():
     routed = routing.uniform_routing(VOTES)
     assert_close(routed.pose, total * length / (1 + length**2))
     assert_close(routed.logit, np.log(routed.activation))
+
+
+@pytest.mark.parametrize(
+    "spec", ["dynamic", "uniform", "widecaps_jax.routing:dynamic_routing", routing.uniform_routing]
+)
+def test_a_function_brings_its_loss_however_it_is_named(spec):
+    assert registry.resolve(spec).loss == "margin"
+
+
+def test_a_users_function_does_not_inherit_the_loss_of_its_namesake():
+    def dynamic(votes):
+        return routing.fm_routing(votes)
+
+    assert registry.resolve(dynamic).loss == "cross_entropy"
 
 
 def test_attention_follows_its_equations():

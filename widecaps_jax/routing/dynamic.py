@@ -33,3 +33,6 @@ def dynamic_routing(votes: Votes, iterations: int = 3) -> Routed:
 def uniform_routing(votes: Votes) -> Routed:
     """No routing at all: every child gives each of J parents 1/J of its vote."""
     return dynamic_routing(votes, iterations=1)
+
+
+dynamic_routing.loss = uniform_routing.loss = "margin"  # type: ignore[attr-defined]

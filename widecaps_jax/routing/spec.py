@@ -10,8 +10,6 @@ import flax.linen as nn
 from widecaps_jax import errors
 from widecaps_jax.routing import base
 
-_FUNCTION_LOSSES = {"dynamic": "margin", "uniform": "margin"}
-
 
 class _FunctionRouter(base.Router):
     function: Callable[..., base.Routed]
@@ -35,7 +33,7 @@ class RouterSpec:
 
     @property
     def loss(self) -> str:
-        return _FUNCTION_LOSSES.get(self.name) or getattr(self.target, "loss", "cross_entropy")
+        return getattr(self.target, "loss", "cross_entropy")
 
     def parameters(self) -> dict[str, inspect.Parameter]:
         """What can be set: a module's fields, or a function's arguments after the votes."""
