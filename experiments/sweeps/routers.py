@@ -15,7 +15,7 @@ _RATES = {
 }
 
 CONFIG = "quickstart"
-FIXED = {"data.name": "fashion_mnist", "model.attention_capsules": False, "train.epochs": 3}
+FIXED = {"data.name": "fashion_mnist", "model.attention_capsules": False, "train.epochs": 12}
 VARIANTS = {
     name: {"model.routing": name, "optimizer.adam_learning_rate": rate}
     for name, rate in _RATES.items()
