@@ -28,15 +28,12 @@ void ForWindows(ffi::ThreadPool& pool, const Input& scores, const Input& votes, 
   const auto shape = scores.dimensions();
   const int64_t rows = shape[0], parents = shape[1], positions = shape[2], dim = shape[3];
   const bool shared = votes.dimensions()[1] == 1;
-  constexpr int kBlock = 32;  // Rows in a thread's task.
-  ParallelFor(pool, CeilDiv(rows, kBlock), [=](int64_t block) {
-    for (int64_t row = block * kBlock; row < std::min((block + 1) * kBlock, rows); ++row) {
-      start(row);
-      for (int64_t pair = row * parents; pair < (row + 1) * parents; ++pair) {
-        for (int64_t p = 0; p < positions; ++p) {
-          const int64_t place = pair * positions + p;
-          body(pair, place, place * dim, ((shared ? row : pair) * positions + p) * dim);
-        }
+  ParallelRows(pool, rows, 32, [=](int64_t row) {
+    start(row);
+    for (int64_t pair = row * parents; pair < (row + 1) * parents; ++pair) {
+      for (int64_t p = 0; p < positions; ++p) {
+        const int64_t place = pair * positions + p;
+        body(pair, place, place * dim, ((shared ? row : pair) * positions + p) * dim);
       }
     }
   });

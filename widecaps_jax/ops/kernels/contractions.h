@@ -2,6 +2,7 @@
 // centre[n, parents, dim] that is not empty, (v - centre)^2 takes the place of v.
 #pragma once
 
+#include "pairs.h"
 #include "runtime.h"
 #include "simd.h"
 
@@ -10,20 +11,6 @@ inline T Term(const float* vote, const float* centre, int64_t at) {
   if (!centre) return Load<T>(vote);
   const T difference = Load<T>(vote) - Load<T>(centre + at);
   return difference * difference;
-}
-
-// Calls body(index among all votes, its parent's offset) for the votes of image n.
-template <class Body>
-inline void ForPairs(const Input& votes, int64_t n, Body body) {
-  const int64_t children = votes.dimensions()[1], parents = votes.dimensions()[2];
-  const int64_t dim = votes.dimensions()[3];
-  const float* ahead = votes.typed_data() + 64 * kLine;
-  for (int64_t i = 0, pair = n * children * parents; i < children; ++i) {
-    for (int64_t j = 0; j < parents; ++j, ++pair) {
-      __builtin_prefetch(ahead + pair * dim);
-      body(pair, (n * parents + j) * dim);
-    }
-  }
 }
 
 // sums[n, j, :] = sum over i of w[n, i, j] v[n, i, j, :]

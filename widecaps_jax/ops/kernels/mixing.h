@@ -9,32 +9,29 @@ inline ffi::Error Mix(ffi::ThreadPool pool, Input x_in, Input w_in, Input bias_i
   const int64_t rows = x_in.dimensions()[0], groups = x_in.dimensions()[1];
   const int inputs = w_in.dimensions()[1], outputs = w_in.dimensions()[2], pixels = x_in.dimensions()[3];
   float* result = Fresh(y_out);
-  constexpr int kBlock = 8;  // Rows in a thread's task.
-  ParallelFor(pool, CeilDiv(rows, kBlock), [&](int64_t block) {
-    for (int64_t n = block * kBlock; n < std::min((block + 1) * kBlock, rows); ++n) {
-      for (int64_t g = 0; g < groups; ++g) {
-        const float* x = x_in.typed_data() + (n * groups + g) * inputs * pixels;
-        const float *w = w_in.typed_data() + g * inputs * outputs, *bias = bias_in.typed_data() + g * outputs;
-        float* y = result + (n * groups + g) * outputs * pixels;
-        ForChannels(pixels, [=](auto zero, int p) {
-          using T = decltype(zero);
-          const auto some = [=](auto count, int o) {
-            T sum[count];
+  ParallelRows(pool, rows, 8, [&](int64_t n) {
+    for (int64_t g = 0; g < groups; ++g) {
+      const float* x = x_in.typed_data() + (n * groups + g) * inputs * pixels;
+      const float *w = w_in.typed_data() + g * inputs * outputs, *bias = bias_in.typed_data() + g * outputs;
+      float* y = result + (n * groups + g) * outputs * pixels;
+      ForChannels(pixels, [=](auto zero, int p) {
+        using T = decltype(zero);
+        const auto some = [=](auto count, int o) {
+          T sum[count];
 #pragma GCC unroll 4
-            for (int k = 0; k < count; ++k) sum[k] = zero + bias[o + k];
-            for (int i = 0; i < inputs; ++i) {
-              const T value = Load<T>(x + i * pixels + p);
+          for (int k = 0; k < count; ++k) sum[k] = zero + bias[o + k];
+          for (int i = 0; i < inputs; ++i) {
+            const T value = Load<T>(x + i * pixels + p);
 #pragma GCC unroll 4
-              for (int k = 0; k < count; ++k) sum[k] += value * w[i * outputs + o + k];
-            }
+            for (int k = 0; k < count; ++k) sum[k] += value * w[i * outputs + o + k];
+          }
 #pragma GCC unroll 4
-            for (int k = 0; k < count; ++k) Store(y + (o + k) * pixels + p, sum[k]);
-          };
-          int o = 0;
-          for (; o + 4 <= outputs; o += 4) some(std::integral_constant<int, 4>{}, o);
-          for (; o < outputs; ++o) some(std::integral_constant<int, 1>{}, o);
-        });
-      }
+          for (int k = 0; k < count; ++k) Store(y + (o + k) * pixels + p, sum[k]);
+        };
+        int o = 0;
+        for (; o + 4 <= outputs; o += 4) some(std::integral_constant<int, 4>{}, o);
+        for (; o < outputs; ++o) some(std::integral_constant<int, 1>{}, o);
+      });
     }
   });
   return ffi::Error::Success();

@@ -67,3 +67,11 @@ void ParallelFor(ffi::ThreadPool& pool, int64_t count, const Task& task) {
   work();
   while (progress->done < count) std::this_thread::yield();
 }
+
+// Runs body(0) ... body(rows - 1), in tasks of `block` rows, for rows too small to be a task each.
+template <class Body>
+void ParallelRows(ffi::ThreadPool& pool, int64_t rows, int block, const Body& body) {
+  ParallelFor(pool, CeilDiv(rows, block), [&](int64_t task) {
+    for (int64_t row = task * block; row < std::min((task + 1) * block, rows); ++row) body(row);
+  });
+}

@@ -3,24 +3,22 @@
 
 #include <cmath>
 
+#include "pairs.h"
 #include "runtime.h"
 #include "simd.h"
 
 // Calls body(vote's offset, its parent's offset, 1 / its length) for v[n, children, parents, dim].
 template <class Body>
 inline void ForVotes(const Input& votes, int64_t n, float epsilon, Body body) {
-  const int64_t children = votes.dimensions()[1], parents = votes.dimensions()[2];
   const int dim = votes.dimensions()[3];
   const float* v = votes.typed_data();
-  for (int64_t i = 0, at = n * children * parents * dim; i < children; ++i) {
-    for (int64_t j = 0; j < parents; ++j, at += dim) {
-      const float squared = SumOver(dim, [=](auto zero, int d) {
-        const auto value = Load<decltype(zero)>(v + at + d);
-        return value * value;
-      });
-      body(at, (n * parents + j) * dim, 1 / std::sqrt(squared + epsilon));
-    }
-  }
+  ForPairs(votes, n, [=](int64_t pair, int64_t parent) {
+    const float squared = SumOver(dim, [=](auto zero, int d) {
+      const auto value = Load<decltype(zero)>(v + pair * dim + d);
+      return value * value;
+    });
+    body(pair * dim, parent, 1 / std::sqrt(squared + epsilon));
+  });
 }
 
 // The sums over children of u and of u * u, for u = v / |v|.
