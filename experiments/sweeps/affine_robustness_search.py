@@ -1,10 +1,10 @@
-"""Four learning rates for each row of affine_robustness.py.
+"""Three learning rates for each row of affine_robustness.py.
 
 16,000 images each, scored on untransformed validation images. This is Adam's rate: STAR-Caps trains
 with Adam alone, and the other rows use it for all but their convolutions.
 """
 
-_RATES = (0.01, 0.03, 0.1, 0.3)
+_RATES = (0.01, 0.03, 0.1)
 
 CONFIG = "shifted_mnist"
 FIXED = {

@@ -1,4 +1,4 @@
-"""Four learning rates for each row of ladder.py: 125 steps each, scored on validation images.
+"""Three learning rates for each row of ladder.py: 125 steps each, scored on validation images.
 
 This is Muon's rate, which the convolutions train with.
 """
@@ -15,4 +15,4 @@ FIXED = {
     "train.flip_average": False,
 }
 VARIANTS = {name: {"config": f"cifar10_cpu:{name}"} for name in presets.LADDER}
-OVER = {"optimizer.learning_rate": [0.01, 0.03, 0.1, 0.3]}
+OVER = {"optimizer.learning_rate": [0.01, 0.03, 0.1]}

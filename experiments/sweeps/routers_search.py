@@ -1,4 +1,4 @@
-"""Four learning rates for each row of routers.py: one epoch each, scored on validation images.
+"""Three learning rates for each row of routers.py: one epoch each, scored on validation images.
 
 This is Adam's rate, which the votes, the routers and the norms train with.
 """
@@ -15,5 +15,5 @@ FIXED = {
 }
 OVER = {
     "model.routing": [*registry.BUILT_IN, "none"],
-    "optimizer.adam_learning_rate": [0.01, 0.03, 0.1, 0.3],
+    "optimizer.adam_learning_rate": [0.01, 0.03, 0.1],
 }

@@ -1,4 +1,4 @@
-"""Four learning rates for each row of starcaps_ablations.py.
+"""Three learning rates for each row of starcaps_ablations.py.
 
 250 steps each, scored on validation images.
 """
@@ -13,4 +13,4 @@ FIXED = {
     "train.evaluate_test": False,
 }
 VARIANTS = {"whole": {}, **presets.STARCAPS_ABLATIONS}
-OVER = {"optimizer.learning_rate": [0.01, 0.03, 0.1, 0.3]}
+OVER = {"optimizer.learning_rate": [0.01, 0.03, 0.1]}
