@@ -1,0 +1,1 @@
+"""The config's keys, by section. `schema` joins them."""

@@ -1,0 +1,25 @@
+"""The keys under `data`."""
+
+from widecaps_jax.config.keys.option import Option, choice
+
+# fmt: off
+OPTIONS = {
+    "data.name": Option(None, str, "A data set to download, used when `data.path` is unset."),
+    "data.path": Option(None, str, "A file, archive or folder, or `tfds:NAME`."),
+    "data.image_size": Option(None, int, "The side that images are resized to.", 1, 2048),
+    "data.canvas_size": Option(None, int, "Centre each image on a black square of this side.", 1, 2048),
+    "data.train_limit": Option(None, int, "Train on a seeded subset of this size.", 1),
+    "data.test_limit": Option(None, int, "Test on a seeded subset of this size.", 1),
+    "data.validation_fraction": Option(0.0, float, "Held out of training, by class, if the data has no validation split.", 0, 0.9),
+    "data.label_column": Option(None, str, "The column or array of classes, by name or by number from 1; or one-hot columns.", several=True),
+    "data.file_column": Option(None, str, "The column or array of images, or of their file names."),
+    "data.split_column": Option(None, str, "The column or array of splits. Empty: use none."),
+    "data.label_pattern": Option(None, str, "A regular expression for file names or paths. Its first group is the class."),
+    "data.include": Option(None, str, "Globs for the files or folders to read.", several=True),
+    "data.exclude": Option(None, str, "Globs for those to leave out.", several=True),
+    "data.window": Option(None, float, "LOW,HIGH: the stored values that become black and white. None: from the training images.", several=True),
+    "data.skip_bad_files": Option(False, bool, "Skip and count images that cannot be decoded."),
+    "data.svhn_extra": Option(False, bool, "Also train on SVHN's `extra` images."),
+    "data.norb_viewpoints": choice(None, "Train on some of smallNORB's viewpoints, and test on the others.", "azimuth", "elevation"),
+}
+# fmt: on

@@ -1,0 +1,59 @@
+"""What is known of one config key."""
+
+import dataclasses
+import math
+from typing import Any
+
+from widecaps_jax import errors
+
+
+@dataclasses.dataclass(frozen=True)
+class Option:
+    """`kind` and the range apply to each item where the value is a tuple."""
+
+    default: Any
+    kind: type
+    help: str
+    least: float = -math.inf
+    most: float = math.inf
+    choices: tuple[str, ...] = ()
+    optional: bool = False
+    is_part: bool = False  # Takes `file.py:name` and `package.module:name` too.
+    several: bool = False  # One value, or a tuple of them.
+
+    @property
+    def is_tuple(self) -> bool:
+        return isinstance(self.default, tuple)
+
+    @property
+    def takes_none(self) -> bool:
+        return self.optional or self.default is None
+
+    def check(self, key: str, value: Any) -> None:
+        if value is None and self.takes_none:
+            return
+        for item in (
+            value if isinstance(value, tuple) and (self.is_tuple or self.several) else (value,)
+        ):
+            kinds = (int, float) if self.kind is float else self.kind
+            if not isinstance(item, kinds) or isinstance(item, bool) != (self.kind is bool):
+                raise errors.UserError(f"{key} must be of type {self.kind.__name__}, not {item!r}.")
+            if (
+                self.choices
+                and item not in self.choices
+                and not (self.is_part and ":" in str(item))
+            ):
+                raise errors.unknown_name(key, str(item), self.choices)
+            if isinstance(item, int | float) and not (
+                math.isfinite(item) and self.least <= item <= self.most
+            ):
+                upper = f" and at most {self.most}" if self.most < math.inf else ""
+                raise errors.UserError(f"{key} must be at least {self.least}{upper}, not {item}.")
+
+
+def choice(default: str | None, help: str, *choices: str) -> Option:
+    return Option(default, str, help, choices=choices)
+
+
+def part(default: str | None, help: str, *built_in: str) -> Option:
+    return Option(default, str, help, choices=built_in, is_part=True)

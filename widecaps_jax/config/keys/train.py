@@ -1,0 +1,22 @@
+"""The keys under `train`."""
+
+from widecaps_jax.config.keys.option import Option, choice
+
+# fmt: off
+OPTIONS = {
+    "train.epochs": Option(300, int, "None: from the number of images.", 1, optional=True),
+    "train.batch_size": Option(128, int, "Over all devices and hosts. None: from the number of images.", 1, optional=True),
+    "train.accumulation_steps": Option(1, int, "Split each batch into this many, to save memory.", 1),
+    "train.remat": Option(False, bool, "Recompute each residual layer in the backward pass, to save memory."),
+    "train.dtype": choice("auto", "Of convolutions. `auto`: float32 on a CPU, else bfloat16.", "auto", "float32", "bfloat16"),
+    "train.steps_per_call": Option(None, int, "Steps in one call to the device. None: 1 on a CPU, else up to 50.", 1, 10_000),
+    "train.init_from": Option(None, str, "A run folder, a weights file or `pretrained:NAME` to fine-tune from."),
+    "train.freeze_backbone": Option(False, bool, "With `train.init_from`: keep the backbone as it is."),
+    "train.stop_after_steps": Option(None, int, "Checkpoint and exit at this step.", 1),
+    "train.checkpoint_every_steps": Option(1000, int, "How often to save.", 1),
+    "train.log_every_steps": Option(50, int, "How often to add a line to `metrics.jsonl`.", 1),
+    "train.profile_steps": Option(0, int, "Write a profiler trace of this many steps to `profile/`.", 0),
+    "train.flip_average": Option(False, bool, "Also report the test accuracy with mirrored images averaged in."),
+    "train.evaluate_test": Option(True, bool, "False leaves the test split untouched, for searches."),
+}
+# fmt: on
