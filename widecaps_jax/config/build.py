@@ -13,7 +13,7 @@ from ml_collections import ConfigDict
 
 from widecaps_jax import errors, layers, losses, parts
 from widecaps_jax.layers.blocks import BLOCKS
-from widecaps_jax.models import Backbone, CapsuleNetwork
+from widecaps_jax.models import Backbone, CapsuleNetwork, hub
 from widecaps_jax.recipes import optimizers, schedules
 from widecaps_jax.recipes.augment import Augmentation
 from widecaps_jax.recipes.recipe import Recipe
@@ -56,6 +56,8 @@ def compute_dtype(config: ConfigDict) -> jnp.dtype:
 
 def _backbone(config: ConfigDict, code: CodeByKey) -> nn.Module:
     m = config.model
+    if m.backbone_layout:
+        return hub.backbone(m.backbone_layout, m.backbone_size, config.train.remat)
     kind = parts.find("backbone", m.backbone, {"residual": Backbone}, code.get("model.backbone"))
     backbone = _offered(
         kind,
@@ -128,6 +130,7 @@ def build_network(
         freeze_backbone=config.train.freeze_backbone,
         dtype=compute_dtype(config),
         scale_votes=scales.get(m.vote_scale),
+        control=m.control,
     )
 
 
@@ -170,7 +173,11 @@ def build_recipe(config: ConfigDict, steps_per_epoch: int) -> Recipe:
         reconstruction_weight=config.loss.reconstruction_weight,
         schedule=schedule,
         optimizer=optimizers.restrained(
-            optimizer, options.skip_rate, options.clip_norm, config.train.freeze_backbone
+            optimizer,
+            options.skip_rate,
+            options.clip_norm,
+            config.train.freeze_backbone,
+            options.backbone_rate,
         ),
         treatment=optimizers.treatment_by(chosen_optimizer, options.skip_rate),
         augmentation=Augmentation(**config.augment.to_dict() | {"function": own}),

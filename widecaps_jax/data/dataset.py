@@ -64,6 +64,14 @@ class Split:
     labels: np.ndarray
     files: np.ndarray | None = None
     columns: Mapping[str, np.ndarray] = dataclasses.field(default_factory=dict)
+    groups: np.ndarray | None = None
+    ids: np.ndarray | None = None
+
+    @property
+    def names(self) -> np.ndarray:
+        """What a table of predictions calls each image: its file, or else its place in the data."""
+        known = self.files if self.ids is None else self.ids
+        return np.arange(len(self)).astype(str) if known is None else known
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -76,7 +84,8 @@ class Split:
         """These rows, whose images the caller has taken."""
         files = None if self.files is None else self.files[rows]
         columns = {name: cells[rows] for name, cells in self.columns.items()}
-        return Split(images, self.labels[rows], files, columns)
+        groups, ids = (None if x is None else x[rows] for x in (self.groups, self.ids))
+        return Split(images, self.labels[rows], files, columns, groups, ids)
 
     def sample(self, values: int) -> np.ndarray:
         """Evenly spaced images that hold about this many pixel values in all."""
@@ -113,6 +122,10 @@ class Dataset:
     @property
     def image_shape(self) -> tuple[int, ...]:
         return tuple(self.train.images.shape[1:])
+
+    @property
+    def multilabel(self) -> bool:
+        return self.train.labels.ndim == 2
 
     @property
     def splits(self) -> dict[str, Split]:

@@ -23,7 +23,10 @@ class CapsuleNetwork(nn.Module):
 
     Attributes:
         backbone: Any module that is called with `(images, train)`, and gives a feature map.
-        router: None or `"none"` means no capsules: a mean over space and a dense layer.
+        router: None or `"none"` means no capsules, but the `control`.
+        control: `"pooled"` is a mean over space and a dense layer. `"matched"` keeps the primary
+            capsules' convolution, and has a ReLU and a dense layer in the place of votes and
+            routing. That layer has as many weights as matrix votes do.
         decoder_widths: Hidden widths of a reconstruction decoder; none, for no decoder.
         freeze_backbone: Keeps the backbone in evaluation mode, and gradients out of it.
         dtype: Of the backbone's maps. None: that of the images, and at least float32.
@@ -41,11 +44,29 @@ class CapsuleNetwork(nn.Module):
     freeze_backbone: bool = False
     dtype: DTypeLike | None = None
     scale_votes: bool | None = None
+    control: str = "pooled"
 
     def __post_init__(self) -> None:
         router = None if self.router == registry.NO_CAPSULES else self.router
         object.__setattr__(self, "router", None if router is None else registry.resolve(router))
         super().__post_init__()
+
+    def _without_capsules(self, x: FeatureMap, train: bool) -> Routed:
+        """Every class's pose is the features. A matched control can take the margin loss."""
+        matched = self.control == "matched"
+        if matched:
+            p = self.primary
+            conv = layers.Conv(p.types * p.dim, p.kernel, p.stride, p.padding, name="reduce")
+            features = ops.at_least_float32(ops.relu(conv(x, train))).reshape(x.shape[0], -1)
+        else:
+            features = ops.at_least_float32(x).mean((1, 2))
+        poses = jnp.repeat(features[:, None], self.num_classes, axis=1)
+        if not matched:
+            return Routed.from_logit(poses, nn.Dense(self.num_classes, name="classifier")(features))
+        # Divided as votes are, or Adam's first steps would saturate the sigmoid.
+        dense = nn.Dense(self.num_classes, kernel_init=nn.initializers.normal(1), name="classifier")
+        logit = dense(features * features.shape[-1] ** -0.5)
+        return Routed(poses, logit, nn.sigmoid(logit))
 
     @nn.compact
     def __call__(
@@ -62,10 +83,7 @@ class CapsuleNetwork(nn.Module):
         if self.freeze_backbone and train:
             x = jax.lax.stop_gradient(x)
         if self.router is None:
-            features = ops.at_least_float32(x).mean((1, 2))
-            poses = jnp.repeat(features[:, None], self.num_classes, axis=1)
-            logit = nn.Dense(self.num_classes, name="classifier")(features)
-            return Output(Routed.from_logit(poses, logit), {})
+            return Output(self._without_capsules(x, train), {})
 
         head = layers.CapsuleHead(
             num_classes=self.num_classes,

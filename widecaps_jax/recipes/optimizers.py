@@ -95,11 +95,15 @@ def restrained(
     skip_rate: float = 1,
     clip_norm: float | None = None,
     freeze_backbone: bool = False,
+    backbone_rate: float = 1,
 ) -> optax.GradientTransformation:
     """What applies around any optimizer."""
     if skip_rate != 1:
         slower = optax.masked(optax.scale(skip_rate), _by_path(_is_even_skip))
         optimizer = optax.chain(optimizer, slower)
+    if backbone_rate != 1:
+        of_backbone = _by_path(lambda names, _: names[0] == "backbone")
+        optimizer = optax.chain(optimizer, optax.masked(optax.scale(backbone_rate), of_backbone))
     if clip_norm:
         optimizer = optax.chain(optax.clip_by_global_norm(clip_norm), optimizer)
     if freeze_backbone:

@@ -37,6 +37,7 @@ class DataInfo:
     pixel_type: str | None = None
     statistics: inputs.Statistics | None = None
     digest: str | None = None
+    multilabel: bool = False
 
     @property
     def names_digest(self) -> str:
@@ -106,6 +107,7 @@ def prepared(dataset: Dataset, config: ConfigDict) -> tuple[Dataset, DataInfo]:
             inputs.statistics(dataset.train.images),
         ),
         digest=digest,
+        multilabel=dataset.multilabel,
     )
     return dataset, info
 

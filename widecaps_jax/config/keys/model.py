@@ -5,6 +5,8 @@ from widecaps_jax.config.keys.option import Option, choice, part
 # fmt: off
 OPTIONS = {
     "model.backbone": part("residual", "What makes the feature map.", "residual"),
+    "model.backbone_size": Option(None, int, "The side that a pretrained backbone sees. None: the one it was trained at.", 14, 2048),
+    "model.backbone_layout": Option(None, str, "A pretrained backbone's architecture. It is filled in from its files, so that the run needs them no more."),
     "model.stem_widths": Option((16, 32, 64, 128), int, "Filters of each stem convolution.", 1),
     "model.stem_strides": Option((1, 1, 1, 1), int, "Their strides. None: from the image size.", 1, optional=True),
     "model.stem_kernel": Option(3, int, "Their kernel size.", 1),
@@ -37,6 +39,7 @@ OPTIONS = {
     "model.vote_scale": choice(None, "`root` divides normalised votes by √children; `by_loss` does so if the router's own loss is `margin`. None: as the router declares.", "one", "root", "by_loss"),
     "model.vote_init_std": Option(0.1, float, "Deviation of the initial vote weights.", 1e-6),
     "model.routing": part("fm", "The router, or `none`."),
+    "model.control": choice("pooled", "With `model.routing=none`: a dense layer on the mean over space; or one on the primary convolution, which has the capsules' size and cost.", "pooled", "matched"),
     "model.attention_capsules": Option(True, bool, "SE over the class capsules."),
     "model.attention_gates": choice(None, "What it multiplies, besides the pose. None: what the router gives.", "logit", "activation"),
     "model.decoder_widths": Option((), int, "Hidden widths of a reconstruction decoder.", 1),

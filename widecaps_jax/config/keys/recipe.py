@@ -22,6 +22,7 @@ OPTIONS = {
     "optimizer.learning_rate": Option(0.01, float, "The schedule's peak.", 1e-12),
     "optimizer.adam_learning_rate": Option(0.01, float, "With `muon`: the peak for all but convolution kernels.", 1e-12),
     "optimizer.skip_rate": Option(1.0, float, "Multiplies the steps, decay included, of each skip's projection between equal widths.", 0),
+    "optimizer.backbone_rate": Option(1.0, float, "Multiplies the backbone's steps, decay included.", 0),
     "optimizer.momentum": Option(0.9, float, "Momentum, or AdamW's β₁.", 0, 0.9999),
     "optimizer.weight_decay": Option(5e-4, float, "On every matrix of weights: L2 for `sgd`, decoupled for `adamw`; `muon` decays convolution kernels only.", 0),
     "optimizer.clip_norm": Option(None, float, "Clip the gradient to this global norm.", 1e-12),
