@@ -1,14 +1,21 @@
-"""Does each of the paper's steps help? The ladder on CIFAR-10, at half of cifar10_cpu's width."""
+"""Does each of the paper's steps help? The ladder on CIFAR-10, with rows of equal cost.
+
+A basic layer has six times the weights of a bottleneck of its width, so those rows are narrower.
+"""
 
 from widecaps_jax.config import presets
 
-FIXED = {
-    "model.stem_widths": (16, 32),
-    "model.widths": (64, 128),
-    "optimizer.learning_rate": 0.1,  # Every row's best in ladder_search.py.
-    "train.epochs": 3,
-    "train.flip_average": False,
+_BASIC = ("v1", "v2", "v3")
+
+FIXED = {"model.stem_widths": (16, 32), "train.epochs": 6, "train.flip_average": False}
+VARIANTS = {
+    name: {
+        "config": f"cifar10_cpu:{name}",
+        "model.widths": (32, 64) if name in _BASIC else (96, 128),
+        **({"model.control": "matched"} if name == "no_capsules" else {}),
+    }
+    for name in presets.LADDER
 }
-VARIANTS = {name: {"config": f"cifar10_cpu:{name}"} for name in presets.LADDER}
+SEARCH = {"changes": {"train.epochs": 2}}
 PUBLISHED = {"v1": 94.66, "v2": 95.15, "v3": 95.35, "v4": 95.71, "v5": 96.01}
 OVER = {"seed": [0, 1, 2]}

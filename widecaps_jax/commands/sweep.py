@@ -6,7 +6,8 @@ from pathlib import Path
 
 from widecaps_jax import errors, slurm
 from widecaps_jax.commands import common
-from widecaps_jax.studies import grid, runner, summary
+from widecaps_jax.studies import grid, measures, runner, summary
+from widecaps_jax.studies.search import Search
 
 
 def _part(shard: str | None, workdir: Path) -> slice:
@@ -32,6 +33,9 @@ def run(
     chosen.config = config or chosen.config
     chosen.over.update(map(grid.parse_over, over))
     cells, folder = chosen.cells(common.parsed(overrides)), Path(workdir).expanduser()
-    failures = runner.run_cells(cells[_part(shard, folder)], folder, equivariance)
+    taken = [measures.EQUIVARIANCE] if equivariance else []
+    failures = runner.run_cells(
+        cells[_part(shard, folder)], folder, taken, Search.of(chosen.search)
+    )
     print(summary.write(folder), end="")
     return int(failures > 0)

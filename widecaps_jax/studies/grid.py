@@ -58,12 +58,14 @@ class Grid:
     """Every variant, crossed with every combination of `over`, on top of `config` and `fixed`.
 
     A variant is a named set of changes. In both, the key "config" chooses another config.
+    `search` holds the fields of a `search.Search`, if each row's rate is to be searched for.
     """
 
     config: str | None = None
     over: dict[str, list[Any]] = dataclasses.field(default_factory=dict)
     variants: dict[str, dict[str, Any]] = dataclasses.field(default_factory=dict)
     fixed: dict[str, Any] = dataclasses.field(default_factory=dict)
+    search: dict[str, Any] | None = None
 
     def cells(self, overrides: Mapping[str, Any]) -> list[Cell]:
         """All checked. Seeds vary slowest, so that a sweep cut short has every row once."""
@@ -102,14 +104,13 @@ def parse_over(flag: str) -> tuple[str, list[Any]]:
 
 
 def load_grid(path: str) -> Grid:
-    """From a Python file that sets any of CONFIG, OVER, VARIANTS and FIXED."""
+    """From a Python file that sets any of CONFIG, OVER, VARIANTS, FIXED and SEARCH."""
     if not Path(path).is_file():
         raise errors.UserError(f"The sweep file {path} does not exist.")
     try:
         names = runpy.run_path(path)
         over = {key: list(items) for key, items in names.get("OVER", {}).items()}
-        return Grid(
-            names.get("CONFIG"), over, dict(names.get("VARIANTS", {})), dict(names.get("FIXED", {}))
-        )
+        variants, fixed = dict(names.get("VARIANTS", {})), dict(names.get("FIXED", {}))
+        return Grid(names.get("CONFIG"), over, variants, fixed, names.get("SEARCH"))
     except Exception as error:
         raise errors.UserError(f"The sweep file {path} failed: {error!r}") from error

@@ -45,6 +45,16 @@ def read_rows(path: Path) -> list[Row]:
     return rows
 
 
+def number(row: Row, column: str) -> float:
+    """A spreadsheet may have saved it with a decimal comma."""
+    try:
+        return float(row[column].replace(",", "."))
+    except ValueError as error:
+        raise errors.UserError(
+            f"The column {column} of results.csv is not numbers: {error}"
+        ) from error
+
+
 def swept_keys(rows: list[Row]) -> list[str]:
     columns = list(rows[0])
     return columns[columns.index(_FIRST) + 1 : columns.index(_AFTER_KEYS)]

@@ -2,20 +2,20 @@
 
 import functools
 import subprocess
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import jax
 
 import widecaps_jax
 from widecaps_jax import api, errors, files, hardware
-from widecaps_jax.analysis import equivariance
-from widecaps_jax.analysis.examples import examples_for
 from widecaps_jax.config import build
 from widecaps_jax.log import log
-from widecaps_jax.runs.loading import load
 from widecaps_jax.runs.run_folder import BusyError, RunFolder
 from widecaps_jax.studies import results, reuse
 from widecaps_jax.studies.grid import Cell
+from widecaps_jax.studies.measures import Measure, taken
+from widecaps_jax.studies.search import RATE, Search
 
 
 @functools.cache
@@ -32,27 +32,21 @@ def _commit() -> str:
     return widecaps_jax.__version__
 
 
-def _equivariance_of(folder: Path) -> results.Row:
-    model = load(folder)
-    examples = examples_for(model, None).limited(equivariance.EXAMPLES, seed=0)
-    measures = equivariance.headline(equivariance.measure(model, examples))
-    return {key: str(value) for key, value in measures.items()}
-
-
-def _trained(cell: Cell, folder: Path, with_equivariance: bool) -> results.Row:
+def _trained(cell: Cell, folder: Path, measures: Sequence[Measure]) -> results.Row:
     result = api.train_and_evaluate(cell.config, folder)
-    row = {"status": results.DONE} | {key: str(value) for key, value in result.items()}
-    row |= _equivariance_of(folder) if with_equivariance else {}
-    return row | reuse.data_columns(RunFolder(folder).record().info)
+    row = {"status": results.DONE} | {
+        key: str(value) for key, value in result.items() if not isinstance(value, dict)
+    }
+    return row | taken(measures, folder) | reuse.data_columns(RunFolder(folder).record().info)
 
 
-def _new_row(cell: Cell, folder: Path, with_equivariance: bool) -> results.Row | None:
+def _new_row(cell: Cell, folder: Path, measures: Sequence[Measure]) -> results.Row | None:
     """None if another process has the run."""
     origin = {"commit": _commit(), "hardware": hardware.describe()}
     origin |= {"config_digest": cell.config_digest}
     origin |= {"code": reuse.code_column(cell)} if cell.code else {}
     try:
-        outcome = _trained(cell, folder, with_equivariance)
+        outcome = _trained(cell, folder, measures)
     except BusyError:
         log.info("Another process has this run.")
         return None
@@ -64,29 +58,53 @@ def _new_row(cell: Cell, folder: Path, with_equivariance: bool) -> results.Row |
     return {"run": cell.name, **cell.keys, **outcome, **origin}
 
 
-def run_cells(cells: list[Cell], workdir: Path, with_equivariance: bool = False) -> int:
+def _run(cell: Cell, workdir: Path, measures: Sequence[Measure], extra: results.Row) -> bool:
+    """Brings the cell's row up to date, and returns whether it failed."""
+    path, folder = workdir / "results.csv", workdir / "runs" / cell.name
+    done = {row["run"]: row for row in results.read_rows(path) if row["status"] == results.DONE}
+    if cell.name not in done:
+        log.info("Run: %s", cell.name)
+        row = _new_row(cell, folder, measures)
+    elif missing := [m for m in measures if not done[cell.name].get(m.column)]:
+        log.info("Measuring %s.", cell.name)
+        row = done[cell.name] | taken(missing, folder)
+    else:
+        return False
+    if row:
+        results.add_row(path, row | extra)
+    jax.clear_caches()
+    return row is not None and row["status"] == results.FAILED
+
+
+def run_cells(
+    cells: list[Cell], workdir: Path, measures: Sequence[Measure] = (), search: Search | None = None
+) -> int:
     """Skips finished runs, tries failed ones again, and returns how many failed."""
-    path, failures = workdir / "results.csv", 0
     for cell in cells:  # Find mistakes before the first hour is spent.
         build.router_of(cell.config)
-    reuse.check(cells, workdir)
+    reuse.check(search.settled(cells, workdir) if search else cells, workdir)
     try:
         (workdir / "runs").mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise errors.UserError(f"Cannot write to {workdir}: {error.strerror}.") from error
+    if search is None:
+        return sum(_run(cell, workdir, measures, {}) for cell in _counted(cells))
+    failures = []
+
+    def try_out(trials: list[Cell], folder: Path) -> None:
+        run_cells(trials, folder)
+        failures.extend(t for t in trials if search.has_failed(t, folder))
+
+    for cell in _counted(cells):
+        if (rate := search.rate_for(cell, workdir, try_out)) is None:
+            log.warning("The search for %s has not ended. Run this again to go on.", cell.name)
+        elif _run(search.at(cell, rate), workdir, measures, {RATE: str(rate)}):
+            failures.append(cell)
+    return len(failures)
+
+
+def _counted(cells: list[Cell]) -> Iterator[Cell]:
     for i, cell in enumerate(cells, start=1):
-        folder = workdir / "runs" / cell.name
-        done = {row["run"]: row for row in results.read_rows(path) if row["status"] == results.DONE}
-        if cell.name not in done:
-            log.info("Run %d of %d: %s", i, len(cells), cell.name)
-            row = _new_row(cell, folder, with_equivariance)
-        elif with_equivariance and not done[cell.name].get("affine_accuracy"):
-            log.info("Measuring the equivariance of %s.", cell.name)
-            row = done[cell.name] | _equivariance_of(folder)
-        else:
-            continue
-        if row:
-            results.add_row(path, row)
-            failures += row["status"] == results.FAILED
-        jax.clear_caches()
-    return failures
+        if len(cells) > 1:
+            log.info("Cell %d of %d.", i, len(cells))
+        yield cell

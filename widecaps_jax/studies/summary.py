@@ -8,9 +8,9 @@ import numpy as np
 import scipy.stats
 from matplotlib.figure import Figure
 
-from widecaps_jax import errors, files, text
+from widecaps_jax import files, text
 from widecaps_jax.analysis import plots
-from widecaps_jax.studies import results
+from widecaps_jax.studies import results, search
 
 # Columns of results.csv that get a mean and deviation, with their titles and factors.
 _MEASURES = {
@@ -34,14 +34,7 @@ class Group:
     rows: list[results.Row]
 
     def values(self, column: str) -> np.ndarray:
-        try:
-            return np.array(
-                [float(row[column].replace(",", ".")) for row in self.rows if row.get(column)]
-            )
-        except ValueError as error:
-            raise errors.UserError(
-                f"The column {column} of results.csv is not numbers: {error}"
-            ) from error
+        return np.array([results.number(row, column) for row in self.rows if row.get(column)])
 
 
 def groups_of(rows: list[results.Row]) -> tuple[list[str], list[Group]]:
@@ -83,6 +76,8 @@ def table(rows: list[results.Row]) -> list[list[str]]:
     """A header, then a line for each group."""
     keys, groups = groups_of(rows)
     columns = {_MEASURES[measure][0]: _column(groups, measure) for measure in _measures(groups)}
+    if search.RATE not in keys and any(row.get(search.RATE) for row in rows):
+        columns["Rate"] = [group.rows[0].get(search.RATE, "") for group in groups]
     columns["Seeds"] = [str(len(group.rows)) for group in groups]
     columns["Parameters"] = [f"{group.values('parameters').mean():,.0f}" for group in groups]
     columns["Seconds"] = [f"{group.values('seconds').mean():,.0f}" for group in groups]
