@@ -8,11 +8,9 @@ import os
 import shutil
 import subprocess
 import sys
-import tracemalloc
 from pathlib import Path
 
 import filelock
-import numpy as np
 import pytest
 from PIL import Image
 
@@ -20,7 +18,7 @@ from tests import helpers
 from tests.helpers import finish, start, train_flags
 from widecaps_jax import files
 from widecaps_jax._fast import native
-from widecaps_jax.analysis import report, scores
+from widecaps_jax.analysis import report
 from widecaps_jax.config import schema
 from widecaps_jax.data import load_dataset
 from widecaps_jax.routing import registry
@@ -28,17 +26,6 @@ from widecaps_jax.runs.checkpoints import Checkpoints
 from widecaps_jax.studies import results
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="Needs prlimit or /dev/full.")
-
-
-def test_scores_grow_with_the_examples_and_not_with_the_classes():
-    tracemalloc.start()
-    scored = scores.score(
-        np.array([7, 7, 9, 3]), np.array([19_999, 19_999, 2, 3]), [*map(str, range(20_000))]
-    )
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert peak < 2e7 and scored["accuracy"] == 0.25
-    assert scores.commonest_confusions(scored) == [("7", "19999", 2), ("9", "2", 1)]
 
 
 def test_a_failed_report_hides_no_result(run_copy, data_path, cli, monkeypatch):

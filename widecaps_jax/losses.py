@@ -1,7 +1,8 @@
 """Losses of class capsules, one value for each example.
 
 Each takes what a head or a router returns, and `targets` of shape `[batch, classes]` that sum to 1,
-such as `jax.nn.one_hot(labels, classes)`. A loss of your own has the same form.
+such as `jax.nn.one_hot(labels, classes)`. A loss of your own has the same form. With several labels
+an image each target is 0 or 1, which `margin_loss` and `binary_cross_entropy_loss` take.
 """
 
 from collections.abc import Callable
@@ -14,7 +15,13 @@ from jaxtyping import Array, Float
 from widecaps_jax.routing import Routed
 from widecaps_jax.routing.base import TINY
 
-__all__ = ["cross_entropy_loss", "margin_loss", "negative_log_loss", "spread_loss"]
+__all__ = [
+    "binary_cross_entropy_loss",
+    "cross_entropy_loss",
+    "margin_loss",
+    "negative_log_loss",
+    "spread_loss",
+]
 
 Targets = Float[Array, "batch classes"]
 PerExample = Float[Array, " batch"]
@@ -30,9 +37,18 @@ def negative_log_loss(routed: Routed, targets: Targets, smoothing: float = 0) ->
     return -jnp.sum(optax.smooth_labels(targets, smoothing) * jnp.log(routed.activation + TINY), -1)
 
 
-def margin_loss(routed: Routed, targets: Targets) -> PerExample:
-    """Sabour et al. 2017: the right class's activation should pass 0.9, and no other 0.1."""
-    present = jnp.square(jax.nn.relu(0.9 - routed.activation))
+def binary_cross_entropy_loss(
+    routed: Routed, targets: Targets, smoothing: float = 0, present_weights: Array | float = 1
+) -> PerExample:
+    """−Σ_j (w_j · t_j · log σ(logit_j) + (1 − t_j) · log σ(−logit_j)): each class by itself."""
+    weights = 1 + (present_weights - 1) * targets
+    smoothed = targets + smoothing * (0.5 - targets)
+    return jnp.sum(weights * optax.sigmoid_binary_cross_entropy(routed.logit, smoothed), -1)
+
+
+def margin_loss(routed: Routed, targets: Targets, present_weights: Array | float = 1) -> PerExample:
+    """Sabour et al. 2017: a present class's activation should pass 0.9, and no other 0.1."""
+    present = present_weights * jnp.square(jax.nn.relu(0.9 - routed.activation))
     absent = jnp.square(jax.nn.relu(routed.activation - 0.1))
     return jnp.sum(targets * present + 0.5 * (1 - targets) * absent, -1)
 
@@ -52,4 +68,11 @@ BUILT_IN: dict[str, Callable[..., PerExample]] = {
     "margin": margin_loss,
     "spread": spread_loss,
     "negative_log": negative_log_loss,
+    "binary_cross_entropy": binary_cross_entropy_loss,
+}
+# Those in which the classes compete, each with the one that takes its place for several labels.
+FOR_SEVERAL = {
+    "cross_entropy": "binary_cross_entropy",
+    "negative_log": "binary_cross_entropy",
+    "spread": "margin",
 }

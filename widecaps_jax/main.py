@@ -5,7 +5,7 @@
   summary --config=...                  layers, parameters, FLOPs, memory and time
   inspect --data=PATH [--config.data.KEY=VALUE ...] [--out=FILE.png] [--json]
                                         how the data is read
-  eval --model=MODEL [--data=PATH] [--json]
+  eval --model=MODEL [--data=PATH] [--json] [--out=FILE.csv]
   predict --model=MODEL [--top_k=K] FILE_OR_FOLDER...
   explain --model=MODEL --out=FILE.png IMAGE...
   export --model=MODEL --out=FILE       FILE.safetensors, FILE.onnx, or else StableHLO
@@ -36,7 +36,7 @@ _COMMANDS = {
     "train": ("train", ["config"], [*_CONFIG, "workdir", *_HOSTS]),
     "summary": ("summary", ["config"], [*_CONFIG]),
     "inspect": ("inspect", [], [*_CONFIG, "data", "out", "json"]),
-    "eval": ("evaluate", ["model"], [*_MODEL, "data", "overrides", "json"]),
+    "eval": ("evaluate", ["model"], [*_MODEL, "data", "overrides", "json", "out"]),
     "predict": ("predict", ["model", "paths"], [*_MODEL, "paths", "top_k"]),
     "explain": ("explain", ["model", "out", "paths"], [*_MODEL, "out", "paths"]),
     "export": ("export", ["model", "out"], [*_MODEL, "out", "half"]),

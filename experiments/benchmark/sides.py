@@ -55,7 +55,10 @@ def _ours(
     steps = Steps(experiment)
     calls, state = Calls(experiment, steps), devices.replicate(steps.initial_state(variables))
     inputs = calls.inputs(range(timing.CALLS))
-    fixed, images = devices.replicate(variables), devices.shard(case.pixels)
+    fixed, (images, labels) = (
+        devices.replicate(variables),
+        devices.shard((case.pixels, case.labels)),
+    )
 
     def training() -> Any:
         nonlocal state
@@ -65,7 +68,7 @@ def _ours(
 
     def inference() -> Any:
         with layers():
-            return steps.logits(fixed, images)
+            return steps.judge(fixed, images, labels)
 
     return {"training": training, "inference": timing.repeated(inference)}
 

@@ -60,17 +60,6 @@ def test_eval_on_the_runs_data_and_on_other_data_matched_by_name(cli, run_copy, 
     assert status == 2 and "lacks: 'cat'" in err
 
 
-def test_scores():
-    scored = scores.score(np.array([0, 0, 0, 1]), np.array([0, 1, 1, 1]), ["a", "b", "c"])
-    assert scored["confusion"] == [[1, 2, 0], [0, 1, 0], [0, 0, 0]]
-    assert [(c["precision"], c["recall"]) for c in scored["classes"]] == [
-        (1, 1 / 3),
-        (1 / 3, 1),
-        (None, None),
-    ]
-    assert scores.commonest_confusions(scored) == [("a", "b", 2)]
-
-
 def test_predict_in_a_moved_folder_goes_on_past_an_unreadable_file(cli, run_copy, pictures, model):
     (pictures / "broken.png").write_bytes(b"no")
     status, out, err = cli("predict", f"--workdir={run_copy}", "--top_k=2", pictures, "missing.jpg")

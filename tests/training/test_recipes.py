@@ -187,5 +187,4 @@ def test_custom_suits_its_batch_and_length_to_the_data(examples, batch, epochs):
 
 def test_scores():
     assert evaluation.wilson_interval(0.5, 100) == pytest.approx((0.4038, 0.5962), abs=1e-4)
-    assert evaluation.balanced_accuracy(np.array([0, 0, 0, 0]), np.array([0, 0, 0, 2])) == 0.5
     assert evaluation.top_k_accuracy(np.array([[3, 2, 1], [3, 2, 1]]), np.array([1, 2]), 2) == 0.5

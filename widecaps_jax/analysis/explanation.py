@@ -11,6 +11,8 @@ from widecaps_jax.models import CapsuleNetwork
 from widecaps_jax.routing.base import SHARES
 from widecaps_jax.runs.model import Model
 
+_MOST_MAPS = 6
+
 
 def _coupling_means(model: Model) -> str:
     router = getattr(model.network, "router", None)
@@ -50,8 +52,9 @@ def _handed_down(
 def contributions(model: Model, output: Output) -> np.ndarray:
     """`[images, rows, columns, classes]`, over the primary capsules' grid.
 
-    For FM these are shares of the logit, attention gate included, and sum to it. For other routers
-    they are the couplings or gates, summed over the capsule types.
+    For FM these are shares of the logit, attention gate included, and sum to it (with several
+    labels, to it less the class's learned shift). For other routers they are the couplings or
+    gates, summed over the capsule types.
     """
     if not can_explain(model, output):
         ours = isinstance(model.network, CapsuleNetwork)
@@ -60,6 +63,8 @@ def contributions(model: Model, output: Output) -> np.ndarray:
     credit = np.asarray(output.classes.coupling)
     if is_additive(model) and output.gate is not None:
         credit = credit * np.asarray(output.gate)[:, None]
+    if is_additive(model) and (presence := model.variables["params"].get("presence")):
+        credit = credit * np.asarray(presence["scale"])
     hidden = model.network.hidden
     names = ["primary", *(f"hidden{i + 1}" for i in range(len(hidden)))]
     grids = [output.layers[name].activation.shape[1:] for name in names]
@@ -72,16 +77,20 @@ def contributions(model: Model, output: Output) -> np.ndarray:
 
 @plots.styled
 def draw(model: Model, images: np.ndarray, titles: list[str]) -> Figure:
-    """A row for each image: itself, and the maps of the predicted class and the runner-up."""
+    """A row for each image: itself, and the maps of the predicted class and the runner-up.
+
+    With several labels an image, there are maps for as many classes as any image was given.
+    """
     output = model.capsules(images)
     maps, logits = contributions(model, output), np.asarray(output.classes.logit)
-    probabilities, additive = np.asarray(jax.nn.softmax(logits)), is_additive(model)
+    probabilities, additive = np.asarray(model.info.probabilities(logits)), is_additive(model)
     meaning = _coupling_means(model)
     meaning = "coupling" if meaning == SHARES and not additive else meaning
-    figure = Figure(figsize=(6.4, 2.15 * len(images)), layout="constrained")
-    rows = figure.subplots(len(images), 3, squeeze=False)
+    shown = int(np.clip((logits > 0).sum(1).max(), 2, _MOST_MAPS)) if model.multilabel else 2
+    figure = Figure(figsize=(2.4 + 2 * shown, 2.15 * len(images)), layout="constrained")
+    rows = figure.subplots(len(images), 1 + shown, squeeze=False)
     for i, (axes, image) in enumerate(zip(rows, model.info.framed(images), strict=True)):
-        best = np.argsort(-logits[i])[:2]
+        best = np.argsort(-logits[i])[:shown]
         limit = np.abs(maps[i][..., best]).max() or 1
         axes[0].imshow(image if image.shape[-1] == 3 else image.mean(-1), "gray", vmin=0, vmax=255)
         axes[0].set_title(plots.short(titles[i]))
@@ -98,5 +107,5 @@ def draw(model: Model, images: np.ndarray, titles: list[str]) -> Figure:
             axis.set_title(f"{plots.short(model.class_names[label])}\n{score}")
         for axis in axes:
             axis.set_axis_off()
-        figure.colorbar(drawn, ax=axes[2], label=meaning, shrink=0.9)
+        figure.colorbar(drawn, ax=axes[-1], label=meaning, shrink=0.9)
     return figure

@@ -9,9 +9,9 @@ from widecaps_jax.analysis import (
     equivariance_plots,
     explanation,
     health,
+    judged,
     page,
     plots,
-    scores,
     sheet,
 )
 from widecaps_jax.config import values
@@ -23,15 +23,20 @@ from widecaps_jax.runs.run_folder import RunFolder
 Section = dict[str, object]  # What the template shows under some headings.
 
 
-def _curves(lines: list[metrics_log.Line]) -> dict[str, Figure]:
+def _curves(lines: list[metrics_log.Line], select_by: str | None) -> dict[str, Figure]:
     gates = sorted({key for line in lines for key in line if key.startswith("open_gates/")})
     validated = any("validation_accuracy" in line for line in lines)
     panels = {
-        "loss": {"training": "loss"},
+        "loss": {"training": "loss", "validation": "validation_loss"},
         "accuracy" if validated else "training accuracy": {
             "training batches": "accuracy",
             "validation": "validation_accuracy",
         },
+        **(
+            {f"validation {select_by.replace('_', ' ')}": {"": f"validation_{select_by}"}}
+            if select_by and select_by not in ("accuracy", "loss")
+            else {}
+        ),
         "learning rate": {"": "learning_rate"},
         "share of open gates": {key.partition("/")[2]: key for key in gates},
     }
@@ -74,8 +79,7 @@ def _equivariance(folder: RunFolder) -> Section | None:
 def _data(folder: RunFolder, names: list[str]) -> Section | None:
     if not (stored := stored_preview.load(folder.path)):
         return None
-    lines, shown = stored
-    return {"lines": lines, "sheet": sheet.draw(shown, names)}
+    return stored._asdict() | {"sheet": sheet.draw(stored.preview, names)}
 
 
 def write_report(
@@ -83,17 +87,15 @@ def write_report(
 ) -> None:
     model, result = load(folder.path, routing=routing, network=network), folder.result()
     seen, names = outcomes.load(folder.path) if result else None, model.class_names
-    scored = scores.score(seen.labels, seen.predicted, names) if seen else None
-    many = len(names) > scores.LARGEST_MATRIX
+    options = model.config.train
     html = page.render(
         "report.html",
         title=folder.path.name,
-        names=names,
         result=result,
         seen=seen,
-        scored=scored,
-        confusions=scores.commonest_confusions(scored) if scored and many else None,
-        curves=_curves(metrics_log.read_lines(folder.path)),
+        judged=judged.Judged(seen.predictions(names), options.positive_class) if seen else None,
+        mistakes=judged.mistakes(seen, names) if seen else None,
+        curves=_curves(metrics_log.read_lines(folder.path), options.select_by),
         capsules=_capsules(model, seen.sample_images) if seen else None,
         equivariance=_equivariance(folder),
         data=_data(folder, names),

@@ -1,53 +1,82 @@
-"""Accuracy, per-class figures and the confusion matrix."""
+"""What `evaluation.score` gives, as the tables and sentences of the terminal and the reports."""
 
-from typing import Any
+from collections.abc import Sequence
 
-import numpy as np
-
-from widecaps_jax.runs import evaluation
+from widecaps_jax.runs import bootstrap
+from widecaps_jax.runs.evaluation import TITLES, Scores
 
 LARGEST_MATRIX = 30  # With more classes, show `commonest_confusions` instead.
-_LARGEST_DENSE = 5000
+_FRACTIONS = ("auc", "average_precision", "f1", "calibration_error", "brier_score")
+_BY_CLASS = {
+    "precision": "Precision",
+    "sensitivity": "Sensitivity (recall)",
+    "specificity": "Specificity",
+    "f1": "F1",
+    "auc": "AUC",
+    "average_precision": "Average precision",
+}
+Table = list[list[str]]
 
 
-def score(labels: np.ndarray, predicted: np.ndarray, class_names: list[str]) -> dict[str, Any]:
-    """`confusions` has the true class, the predicted one and how often, commonest first.
-
-    `confusion` is the whole matrix, a row for each true class; None if that would be too large. A
-    share of nothing is None.
-    """
-    count = len(class_names)
-    hits, actual, claimed = (
-        np.bincount(x, minlength=count).tolist()
-        for x in (labels[labels == predicted], labels, predicted)
-    )
-    cells, times = np.unique(labels.astype(np.int64) * count + predicted, return_counts=True)
-    pairs = np.stack([*np.divmod(cells, count), times], 1)[np.argsort(-times, kind="stable")]
-    confusion = None
-    if count <= _LARGEST_DENSE:
-        confusion = np.zeros((count, count), int)
-        confusion[pairs[:, 0], pairs[:, 1]] = pairs[:, 2]
-    accuracy = sum(hits) / len(labels)
-    return {
-        "accuracy": accuracy,
-        "interval_95": evaluation.wilson_interval(accuracy, len(labels)),
-        "balanced_accuracy": evaluation.balanced_accuracy(predicted, labels),
-        "examples": len(labels),
-        "classes": [
-            {
-                "name": name,
-                "examples": n,
-                "precision": hit / m if m else None,
-                "recall": hit / n if n else None,
-            }
-            for name, hit, n, m in zip(class_names, hits, actual, claimed, strict=True)
-        ],
-        "confusion": None if confusion is None else confusion.tolist(),
-        "confusions": pairs[pairs[:, 0] != pairs[:, 1]].tolist(),
-    }
+def shown(name: str, value: float | None) -> str:
+    """As journals print it: a share of images in percent, an area or an error as a fraction."""
+    if value is None:
+        return "–"
+    return f"{value:.3f}" if name in _FRACTIONS else f"{value:.1%}"
 
 
-def commonest_confusions(scores: dict[str, Any], count: int = 20) -> list[tuple[str, str, int]]:
+def between(name: str, ends: Sequence[float] | None) -> str:
+    return " to ".join(shown(name, end) for end in ends) if ends else "–"
+
+
+def overall_table(scores: Scores) -> Table:
+    ends = scores["intervals"]
+    rows = [
+        [title, shown(name, scores[name]), between(name, ends.get(name))]
+        for name, title in TITLES.items()
+        if scores.get(name) is not None
+    ]
+    return [["Figure", "Value", "95% interval"], *rows]
+
+
+def class_table(scores: Scores, intervals: bool = False) -> Table:
+    def cell(entry: Scores, name: str) -> str:
+        ends = intervals and entry["intervals"].get(name)
+        return shown(name, entry[name]) + (f" ({between(name, ends)})" if ends else "")
+
+    rows = [
+        [entry["name"], f"{entry['examples']:,}", *(cell(entry, name) for name in _BY_CLASS)]
+        for entry in scores["classes"]
+    ]
+    return [["Class", "Images", *_BY_CLASS.values()], *rows]
+
+
+def method(scores: Scores) -> list[str]:
+    """What a reader needs in order to quote the figures."""
+    positive, said = scores["positive_class"], []
+    if scores["multilabel"]:
+        said.append(
+            "A class counts as present above a probability of 0.5, and accuracy is the share of "
+            "images with every class right."
+        )
+    if positive is None:
+        said.append("AUC, precision, F1, sensitivity and specificity are means over the classes.")
+    else:
+        said.append(
+            f"Sensitivity and specificity take {positive!r} as positive (train.positive_class). "
+            "AUC, precision and F1 are means over the classes."
+        )
+    if scores["intervals"]:
+        units = f"{scores['groups']:,} groups" if scores["groups"] else "images"
+        said.append(f"Intervals are from {bootstrap.RESAMPLES:,} resamples of the {units}.")
+    elif scores.get("brier_score") is None:
+        said.append("No probabilities were kept, so there is no AUC and no calibration.")
+    elif scores["groups"] == 1:
+        said.append("All the images are of one group, so there are no intervals.")
+    return said
+
+
+def commonest_confusions(scores: Scores, count: int = 20) -> list[tuple[str, str, int]]:
     """True class, predicted class and how often: for when the matrix is too large to show."""
     names = [entry["name"] for entry in scores["classes"]]
     return [(names[i], names[j], times) for i, j, times in scores["confusions"][:count]]

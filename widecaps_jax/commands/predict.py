@@ -16,11 +16,13 @@ _CHUNK = 256
 def run(
     model: str,
     paths: list[str],
-    top_k: int = 1,
+    top_k: int | None = None,
     routing: str | None = None,
     trust_code: bool = False,
 ) -> int:
     trained = load(model, routing=routing, trust_code=trust_code)
+    if top_k is None and not trained.multilabel:  # Several labels each have their own answer.
+        top_k = 1
     images, status = common.image_paths(paths), 0
     kept = "" if sys.stdout.isatty() else "\r\n\t"  # A file gets names as they are, in quotes.
     print("path,label,probability")

@@ -12,8 +12,11 @@ import optax
 from ml_collections import ConfigDict
 
 from widecaps_jax import errors, layers, losses, parts
+from widecaps_jax.config import objective
+from widecaps_jax.data import Dataset
 from widecaps_jax.layers.blocks import BLOCKS
 from widecaps_jax.models import Backbone, CapsuleNetwork, hub
+from widecaps_jax.models.own import OwnNetwork
 from widecaps_jax.recipes import optimizers, schedules
 from widecaps_jax.recipes.augment import Augmentation
 from widecaps_jax.recipes.recipe import Recipe
@@ -91,7 +94,7 @@ def _made(what: str, make: Callable[..., T], kind: type, *arguments: object) -> 
 
 
 def build_network(
-    config: ConfigDict, num_classes: int, code: CodeByKey | None = None
+    config: ConfigDict, num_classes: int, code: CodeByKey | None = None, multilabel: bool = False
 ) -> CapsuleNetwork:
     m, router = config.model, router_of(config, code)
     count = len(m.hidden_types)
@@ -131,7 +134,14 @@ def build_network(
         dtype=compute_dtype(config),
         scale_votes=scales.get(m.vote_scale),
         control=m.control,
+        presence=objective.presence(router) if multilabel else None,
     )
+
+
+def wrap_network(
+    config: ConfigDict, network: nn.Module, num_classes: int, multilabel: bool
+) -> OwnNetwork:
+    return OwnNetwork(network, num_classes, multilabel, config.loss.name == "margin")
 
 
 def build_schedule(config: ConfigDict, steps_per_epoch: int) -> optax.Schedule:
@@ -147,10 +157,35 @@ def build_schedule(config: ConfigDict, steps_per_epoch: int) -> optax.Schedule:
     )
 
 
-def build_recipe(config: ConfigDict, steps_per_epoch: int) -> Recipe:
-    """The config must have its loss and length filled in."""
+def _loss(
+    config: ConfigDict, total_steps: int, dataset: Dataset | None
+) -> Callable[[Routed, jax.Array, jax.Array], jax.Array]:
+    chosen = parts.find("loss", config.loss.name, losses.BUILT_IN)
+    weights = objective.class_weights(config, dataset) if dataset else None
+    options = {"smoothing": config.loss.label_smoothing}
+    if dataset and dataset.multilabel and weights is not None:
+        if "present_weights" not in inspect.signature(chosen).parameters:
+            raise errors.UserError(
+                "With several labels an image, loss.class_weights needs a loss that takes the "
+                "argument present_weights, as margin and binary_cross_entropy do."
+            )
+        options["present_weights"], weights = weights, None
+
+    def loss(routed: Routed, targets: jax.Array, step: jax.Array) -> jax.Array:
+        each = _offered(chosen, **options, progress=step / total_steps)(routed, targets)
+        found = getattr(each, "shape", type(each).__name__)
+        if found != targets.shape[:1] and (found != () or weights is not None):
+            raise errors.UserError(f"A loss must give one value for each example, not {found}.")
+        return each if weights is None else each * (targets * weights).sum(-1)
+
+    return loss
+
+
+def build_recipe(
+    config: ConfigDict, steps_per_epoch: int, dataset: Dataset | None = None
+) -> Recipe:
+    """The config must have its loss and length filled in. Class weights need the `dataset`."""
     options, schedule = config.optimizer, build_schedule(config, steps_per_epoch)
-    chosen_loss = parts.find("loss", config.loss.name, losses.BUILT_IN)
     chosen_optimizer = parts.find("optimizer", options.name, optimizers.BUILT_IN)
     make_optimizer = _offered(
         chosen_optimizer,
@@ -162,14 +197,8 @@ def build_recipe(config: ConfigDict, steps_per_epoch: int) -> Recipe:
         f"optimizer {options.name!r}", make_optimizer, optax.GradientTransformation, schedule
     )
     own = config.augment.function and parts.find("augmentation", config.augment.function, {})
-
-    def loss(routed: Routed, targets: jax.Array, step: jax.Array) -> jax.Array:
-        progress = step / (steps_per_epoch * config.train.epochs)
-        given = _offered(chosen_loss, smoothing=config.loss.label_smoothing, progress=progress)
-        return given(routed, targets)
-
     return Recipe(
-        loss=loss,
+        loss=_loss(config, steps_per_epoch * config.train.epochs, dataset),
         reconstruction_weight=config.loss.reconstruction_weight,
         schedule=schedule,
         optimizer=optimizers.restrained(

@@ -20,7 +20,7 @@ def _function(model: Model) -> Callable[[jax.Array], jax.Array]:
     def probabilities(images: jax.Array) -> jax.Array:
         with ops.use_kernels("xla"), jax.default_matmul_precision("highest"):
             pixels = model.info.framed(images.astype(np.float32) / 255)
-            return jax.nn.softmax(model.apply(model.variables, pixels).classes.logit)
+            return model.info.probabilities(model.apply(model.variables, pixels).classes.logit)
 
     return probabilities
 

@@ -5,6 +5,7 @@ from widecaps_jax.layers.capsules import CapsuleLayer, Capsules, PrimaryCapsules
 from widecaps_jax.layers.conv import Conv, Norm
 from widecaps_jax.layers.decoder import Decoder
 from widecaps_jax.layers.head import AttentionCapsules, CapsuleHead, HiddenLayer, Output
+from widecaps_jax.layers.presence import Presence
 
 __all__ = [
     "AttentionCapsules",
@@ -21,6 +22,7 @@ __all__ = [
     "Norm",
     "Output",
     "Preactivation",
+    "Presence",
     "PrimaryCapsules",
     "VoteTransform",
 ]

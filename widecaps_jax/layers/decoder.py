@@ -4,7 +4,8 @@ import math
 
 import flax.linen as nn
 import jax
-from jaxtyping import Array, Float, Int
+import jax.numpy as jnp
+from jaxtyping import Array, Float
 
 from widecaps_jax import ops
 
@@ -22,13 +23,19 @@ class Decoder(nn.Module):
 
     @nn.compact
     def __call__(
-        self, poses: Float[Array, "batch classes dim"], labels: Int[Array, " batch"] | None = None
-    ) -> Float[Array, "batch height width channels"]:
-        """`labels` choose the capsule that is kept. Without them, the longest is."""
-        labels = ops.length(poses).argmax(-1) if labels is None else labels
-        x = poses * jax.nn.one_hot(labels, poses.shape[1], dtype=poses.dtype)[..., None]
-        x = x.reshape(x.shape[0], math.prod(x.shape[1:]))
+        self, poses: Float[Array, "batch classes dim"], labels: Array | None = None
+    ) -> Float[Array, "batch *parts height width channels"]:
+        """`labels` choose the capsule that is kept. Without them, the longest is.
+
+        As 0 and 1 in `[batch, classes]` they keep several; `[batch, parts, classes]` gives a
+        picture for each part.
+        """
+        kept = ops.length(poses).argmax(-1) if labels is None else jnp.asarray(labels)
+        if kept.ndim == 1:
+            kept = jax.nn.one_hot(kept, poses.shape[1], dtype=poses.dtype)
+        x = (poses[:, None] if kept.ndim == 3 else poses) * kept[..., None]
+        x = x.reshape(*x.shape[:-2], math.prod(x.shape[-2:]))
         for width in self.widths:
             x = nn.relu(nn.Dense(width)(x))
         pixels = nn.sigmoid(nn.Dense(math.prod(self.image_shape))(x))
-        return pixels.reshape(x.shape[0], *self.image_shape)
+        return pixels.reshape(*x.shape[:-1], *self.image_shape)

@@ -6,7 +6,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jax.typing import DTypeLike
-from jaxtyping import Array, Int
+from jaxtyping import Array
 
 from widecaps_jax import errors, layers, ops
 from widecaps_jax.layers import Output
@@ -30,6 +30,7 @@ class CapsuleNetwork(nn.Module):
         decoder_widths: Hidden widths of a reconstruction decoder; none, for no decoder.
         freeze_backbone: Keeps the backbone in evaluation mode, and gradients out of it.
         dtype: Of the backbone's maps. None: that of the images, and at least float32.
+        presence: For several labels an image: makes each class's logit its own.
     """
 
     num_classes: int
@@ -45,6 +46,7 @@ class CapsuleNetwork(nn.Module):
     dtype: DTypeLike | None = None
     scale_votes: bool | None = None
     control: str = "pooled"
+    presence: layers.Presence | None = None
 
     def __post_init__(self) -> None:
         router = None if self.router == registry.NO_CAPSULES else self.router
@@ -68,9 +70,14 @@ class CapsuleNetwork(nn.Module):
         logit = dense(features * features.shape[-1] ** -0.5)
         return Routed(poses, logit, nn.sigmoid(logit))
 
+    def _answer(self, output: Output) -> Output:
+        if self.presence is None:
+            return output
+        return output._replace(classes=self.presence(output.classes))
+
     @nn.compact
     def __call__(
-        self, images: FeatureMap, train: bool = False, labels: Int[Array, " batch"] | None = None
+        self, images: FeatureMap, train: bool = False, labels: Array | None = None
     ) -> Output:
         """`labels` choose the capsule that is reconstructed; without them the prediction does."""
         x = ops.at_least_float32(images) if self.dtype is None else images.astype(self.dtype)
@@ -83,7 +90,7 @@ class CapsuleNetwork(nn.Module):
         if self.freeze_backbone and train:
             x = jax.lax.stop_gradient(x)
         if self.router is None:
-            return Output(self._without_capsules(x, train), {})
+            return self._answer(Output(self._without_capsules(x, train), {}))
 
         head = layers.CapsuleHead(
             num_classes=self.num_classes,
@@ -96,9 +103,11 @@ class CapsuleNetwork(nn.Module):
             scale_votes=self.scale_votes,
         )
         nn.share_scope(self, head)  # Its layers' weights lie beside the backbone's.
-        output = head.capsules(x, train)
+        output = self._answer(head.capsules(x, train))
         if not self.decoder_widths:
             return output
         decoder = layers.Decoder(self.decoder_widths, images.shape[1:], name="decoder")
-        chosen = output.classes.logit.argmax(-1) if labels is None else labels
-        return output._replace(reconstruction=decoder(output.classes.pose, chosen))
+        if labels is None:
+            logit = output.classes.logit
+            labels = logit.argmax(-1) if self.presence is None else logit > 0
+        return output._replace(reconstruction=decoder(output.classes.pose, labels))

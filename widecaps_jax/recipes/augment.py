@@ -76,10 +76,15 @@ def _mixed(x: Array, mix: Array) -> Array:
     return mix * x + (1 - mix) * before
 
 
+def targets_of(labels: Array, classes: int) -> Array:
+    """`[batch, classes]`, from class numbers or from rows of 0 and 1."""
+    return jax.nn.one_hot(labels, classes) if labels.ndim == 1 else labels.astype(jnp.float32)
+
+
 def augmented(
     batch: Batch, options: Augmentation, classes: int, fill: Array
 ) -> tuple[Array, Array]:
-    """Pixels in 0..1, and targets that are one-hot unless they were mixed."""
+    """Pixels in 0..1, and targets that are 0 or 1 unless they were mixed."""
     keys = jax.vmap(lambda seed: jax.random.split(jax.random.key(seed), 4), out_axes=1)(batch.seeds)
     trivial_keys, rotation_keys, box_keys, own_keys = keys
 
@@ -105,7 +110,7 @@ def augmented(
             raise errors.UserError(
                 f"augment.function must give the shape {batch.images.shape[1:]}, not {found}."
             )
-    targets = jax.nn.one_hot(batch.labels, classes)
+    targets = targets_of(batch.labels, classes)
     if not options.mixup and not options.cutmix:
         return images, targets
     own, own_pixels = batch.mix, batch.mix[:, None, None, None]

@@ -6,6 +6,7 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -67,6 +68,10 @@ class DataInfo:
         """Pixels in 0..1 as the network takes them."""
         dtype = jnp.promote_types(jnp.result_type(pixels), jnp.float32)
         return (pixels - jnp.array(self.mean, dtype)) / jnp.array(self.std, dtype)
+
+    def probabilities(self, logits: Any) -> Array:
+        """With several labels an image each class has its own; else they sum to 1."""
+        return jax.nn.sigmoid(logits) if self.multilabel else jax.nn.softmax(logits)
 
     def framed(self, images: Any) -> Any:
         """Images of `image_shape` as images of `input_shape`."""

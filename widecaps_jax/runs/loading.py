@@ -11,7 +11,7 @@ from widecaps_jax import errors, files, parts
 from widecaps_jax.config import schema, values
 from widecaps_jax.log import log
 from widecaps_jax.models import variables
-from widecaps_jax.runs import checkpoints, own_code, weights_file
+from widecaps_jax.runs import best, checkpoints, own_code, weights_file
 from widecaps_jax.runs.model import Model
 from widecaps_jax.runs.run_folder import Record, RunFolder
 
@@ -21,7 +21,12 @@ def read(source: files.PathLike) -> weights_file.Contents:
     if path := weights_file.locate(os.fspath(source)):
         return weights_file.read(path)
     folder = RunFolder(source)
-    record, arrays = folder.record(), checkpoints.Checkpoints(folder.path).latest()
+    record = folder.record()
+    if metric := record.config.train.select_by:
+        if selected := best.load(folder.path):
+            return weights_file.Contents(record, selected.variables, {})
+        log.warning("%s holds no best weights by %s. Using its last.", folder.path, metric)
+    arrays = checkpoints.Checkpoints(folder.path).latest()
     prefix = "average." if any(key.startswith("average.") for key in arrays) else "variables."
     kept = {k.removeprefix(prefix): x for k, x in arrays.items() if k.startswith(prefix)}
     return weights_file.Contents(record, kept, {})
@@ -83,7 +88,8 @@ def load(
     A run that has parts of the user's own executes its copies of them, and logs which.
 
     Args:
-        workdir: Any of those three. A run gives the weights of its last checkpoint.
+        workdir: Any of those three. A run gives the weights of its last checkpoint, or its
+            best by `train.select_by`.
         routing: A router to use in the place of the stored one, as `file.py:name`.
         trust_code: Lets a weights file run the code that it holds or names.
         network: The module that was passed to `train_and_evaluate`, if one was.

@@ -10,13 +10,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 from ml_collections import ConfigDict
+from scipy import special
 
 from widecaps_jax import devices, errors
 from widecaps_jax.config import build
 from widecaps_jax.data import batches, inputs
 from widecaps_jax.layers import Decoder, Output
 from widecaps_jax.log import log
-from widecaps_jax.models.own import OwnNetwork
 from widecaps_jax.models.variables import Variables
 from widecaps_jax.runs import own_code
 from widecaps_jax.runs.datasets import DataInfo
@@ -28,6 +28,7 @@ class Model:
     Attributes:
         class_names: The name of each column of `predict`.
         image_shape: Height, width and channels. Other images are resized to it.
+        multilabel: Whether an image may have several classes, or none.
         variables: Flax's collections: `params`, `batch_stats`, and any that a module keeps.
         network: The Flax module, which takes normalised images.
         config: The run's resolved config.
@@ -44,11 +45,12 @@ class Model:
     ) -> None:
         self.config, self.info = config, info
         self.class_names, self.image_shape = info.class_names, info.image_shape
+        self.multilabel = info.multilabel
         self.code, classes = dict(code or {}), len(info.class_names)
         self.network: nn.Module = (
-            build.build_network(config, classes, code).clone(dtype=None)
+            build.build_network(config, classes, code, info.multilabel).clone(dtype=None)
             if network is None
-            else OwnNetwork(network, classes)
+            else build.wrap_network(config, network, classes, info.multilabel)
         )
         self.variables = variables or {}
         self.input_shapes = (info.image_shape, info.input_shape)  # Those that need no resizing.
@@ -83,8 +85,8 @@ class Model:
         return jax.jit(lambda variables, images: self.apply(variables, images / 255))
 
     @functools.cached_property
-    def _probabilities(self) -> Callable[..., jax.Array]:
-        return jax.jit(lambda *given: jax.nn.softmax(self._outputs(*given).classes.logit))
+    def _logits(self) -> Callable[..., jax.Array]:
+        return jax.jit(lambda *given: self._outputs(*given).classes.logit)
 
     def _fitted(self, images: Any) -> Any:
         return self.info.framed(inputs.levels(images, self.input_shapes, self.info.scale))
@@ -100,16 +102,22 @@ class Model:
     def predict(self, images: ArrayLike) -> np.ndarray:
         """Probabilities `[N, classes]` for images `[N, H, W, C]`.
 
+        They sum to 1, unless the model is `multilabel`: then each class has its own.
         uint8 is taken as the network's own levels. Other types go through the run's window, as the
         training images did. Images far from those draw a warning in the log.
         """
+        logits = self.logits(images)  # On the host, since each new count would compile.
+        return special.expit(logits) if self.multilabel else special.softmax(logits, -1)
+
+    def logits(self, images: ArrayLike) -> np.ndarray:
+        """As `predict`, before the softmax or sigmoid."""
         images = self._fitted(images)
         if self.warns:
             warning = self.info.unlike_training(images)
             if warning and not self._has_warned:  # Once for a series of such batches.
                 log.warning("%s", warning)
             self._has_warned = bool(warning)
-        return self._batched(self._probabilities, images)
+        return self._batched(self._logits, images)
 
     def capsules(self, images: ArrayLike) -> Output:
         """Everything that the network forms for these images, as NumPy arrays.
@@ -125,7 +133,8 @@ class Model:
         Args:
             poses: `[N, classes, dim]`, such as `model.capsules(images).classes.pose`.
             labels: For each image, the one class whose pose is kept. None keeps the longest, which
-                with FM's poses of length 1 need not be the predicted class.
+                with FM's poses of length 1 need not be the predicted class. Rows of 0 and 1 keep
+                several.
         """
         if not (widths := getattr(self.network, "decoder_widths", ())):
             raise errors.UserError(

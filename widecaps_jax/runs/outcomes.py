@@ -9,15 +9,21 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from widecaps_jax import errors, files
+from widecaps_jax import errors, files, text
 from widecaps_jax.data import Split
+from widecaps_jax.runs import predictions
+from widecaps_jax.runs.predictions import Predictions
 
 _FILE = "outcomes.npz"
-_MISTAKES, _SAMPLES = 12, 64
+MISTAKES, _SAMPLES = 12, 64
 
 
 class Outcomes(NamedTuple):
-    """The answer for every example of a split, its most confident mistakes, and a sample of it."""
+    """The answer for every example of a split, its most confident mistakes, and a sample of it.
+
+    `confidence` is the predicted class's probability; with several labels, the surest error's. Runs
+    of the first release lack the last three fields.
+    """
 
     split: str
     labels: np.ndarray
@@ -26,18 +32,47 @@ class Outcomes(NamedTuple):
     mistake_rows: np.ndarray
     mistake_images: np.ndarray
     sample_images: np.ndarray
+    probabilities: np.ndarray | None = None
+    names: np.ndarray | None = None
+    groups: np.ndarray | None = None
+
+    def predictions(self, class_names: list[str]) -> Predictions:
+        names = np.full(len(self.labels), "") if self.names is None else self.names
+        answers = (self.labels, self.predicted, self.probabilities)
+        return Predictions(class_names, *answers, names, self.groups)
 
 
-def save(workdir: Path, name: str, split: Split, logits: np.ndarray) -> None:
-    predicted, confidence = logits.argmax(-1), np.asarray(jax.nn.softmax(logits)).max(-1)
-    wrong = np.flatnonzero(predicted != split.labels)
-    worst = wrong[np.argsort(-confidence[wrong], kind="stable")[:_MISTAKES]]
-    sample = split.images[np.random.default_rng(0).permutation(len(split))[:_SAMPLES]]
+def _as_text(cells: np.ndarray | None) -> np.ndarray | None:
+    return None if cells is None else np.array([text.printable(str(cell)) for cell in cells])
+
+
+def save(workdir: Path, name: str, split: Split, logits: np.ndarray, found: Predictions) -> None:
+    """Writes `predictions.csv` too."""
+    if found.multilabel:
+        confidence = np.asarray(jax.nn.sigmoid(np.where(split.labels, -logits, logits))).max(-1)
+    else:
+        confidence = np.asarray(jax.nn.softmax(logits)).max(-1)
+    wrong = np.flatnonzero(~found.right)
+    worst = wrong[np.argsort(-confidence[wrong], kind="stable")[:MISTAKES]]
     outcomes = Outcomes(
-        name, split.labels, predicted, confidence, worst, split.images[worst], sample
+        split=name,
+        labels=split.labels,
+        predicted=found.predicted,
+        confidence=confidence,
+        mistake_rows=worst,
+        mistake_images=split.images[worst],
+        sample_images=split.images[np.random.default_rng(0).permutation(len(split))[:_SAMPLES]],
+        probabilities=found.probabilities,
+        names=_as_text(found.names),
+        groups=_as_text(found.groups),
     )
     with files.atomic_path(workdir / _FILE) as scratch:
-        np.savez_compressed(scratch, **outcomes._asdict())
+        np.savez_compressed(
+            scratch, **{k: v for k, v in outcomes._asdict().items() if v is not None}
+        )
+    if found.probabilities is not None:
+        with files.atomic_path(workdir / predictions.FILE) as scratch:
+            scratch.write_bytes(found.as_csv())
 
 
 @contextlib.contextmanager
@@ -57,4 +92,7 @@ def load(workdir: Path) -> Outcomes | None:
     with arrays_in(workdir / _FILE) as stored:
         if stored is None:
             return None
-        return Outcomes(str(stored["split"]), *(stored[name] for name in Outcomes._fields[1:]))
+        names = [
+            n for n in Outcomes._fields[1:] if n in stored or n not in Outcomes._field_defaults
+        ]
+        return Outcomes(str(stored["split"]), **{name: stored[name] for name in names})

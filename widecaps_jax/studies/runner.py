@@ -34,9 +34,7 @@ def _commit() -> str:
 
 def _trained(cell: Cell, folder: Path, measures: Sequence[Measure]) -> results.Row:
     result = api.train_and_evaluate(cell.config, folder)
-    row = {"status": results.DONE} | {
-        key: str(value) for key, value in result.items() if not isinstance(value, dict)
-    }
+    row = {"status": results.DONE} | {key: str(value) for key, value in result.items()}
     return row | taken(measures, folder) | reuse.data_columns(RunFolder(folder).record().info)
 
 

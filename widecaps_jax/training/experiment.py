@@ -8,7 +8,7 @@ import jax
 from ml_collections import ConfigDict
 
 from widecaps_jax import errors, parts
-from widecaps_jax.config import adapt, build, schema, values
+from widecaps_jax.config import adapt, build, objective, schema, values
 from widecaps_jax.data import Dataset, loading
 from widecaps_jax.data.given import checked
 from widecaps_jax.layers import Output
@@ -52,8 +52,10 @@ class Experiment:
 
     def with_config(self, config: ConfigDict) -> "Experiment":
         """For changes that leave the data and the variables' shapes as they are."""
-        network = build.build_network(config, len(self.info.class_names))
-        recipe = build.build_recipe(config, self.steps_per_epoch)
+        network = build.build_network(
+            config, len(self.info.class_names), None, self.info.multilabel
+        )
+        recipe = build.build_recipe(config, self.steps_per_epoch, self.dataset)
         return dataclasses.replace(self, config=config, network=network, recipe=recipe)
 
 
@@ -111,7 +113,7 @@ def prepare(
     values.check_consistent(config, has_data=dataset is not None)
     _check_batch(config, math.inf)
     router = build.router_of(config)
-    config.loss.name = build.loss_of(config, router)
+    loss_was_chosen, config.loss.name = bool(config.loss.name), build.loss_of(config, router)
     flat = values.flatten(config)
     config = values.updated(config, {k: parts.absolute(flat[k]) for k in schema.PARTS if flat[k]})
     code = own_code.of_config(config)
@@ -122,19 +124,23 @@ def prepare(
     else:
         dataset, info = datasets.prepared(checked(dataset), config)
     config = adapt.adapted(config, info.input_shape, len(dataset.train), jax.device_count())
+    objective.check_scoring(config, dataset)
+    if info.multilabel:
+        config.loss.name = objective.loss_for_several(config.loss.name, loss_was_chosen)
+    classes = len(info.class_names)
     if network is None:
-        network = build.build_network(config, len(info.class_names))
+        network = build.build_network(config, classes, multilabel=info.multilabel)
     elif isinstance(network, nn.Module):
-        network, router = OwnNetwork(network, len(info.class_names)), None
+        network, router = build.wrap_network(config, network, classes, info.multilabel), None
         code[own_code.NETWORK] = own_code.of_network(network, info.input_shape)
     else:
         raise errors.UserError(f"network must be a Flax linen module, not {network!r}.")
     with memory.output_sizes() as sizes:
         output, shapes = variables.shapes(network, info.input_shape)
     _check_batch(config, len(dataset.train))
-    recipe = build.build_recipe(config, len(dataset.train) // config.train.batch_size)
+    recipe = build.build_recipe(config, len(dataset.train) // config.train.batch_size, dataset)
     at_once = config.train.batch_size // config.train.accumulation_steps // jax.device_count()
     memory.require_room(shapes, sizes, at_once)
-    if router:
+    if router and not info.multilabel:
         _warn_of_mismatches(config, router, output)
     return Experiment(config, dataset, info, network, recipe, code, output, shapes)

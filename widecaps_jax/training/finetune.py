@@ -25,7 +25,9 @@ def transferred(experiment: Experiment, fresh: Variables) -> Variables:
     # Weights of the right shape still mean nothing for other classes, or under another router.
     if record.info.class_names != experiment.info.class_names:
         anew |= {
-            m for m in modules if m.startswith(("classes", "classifier", "attention", "decoder"))
+            m
+            for m in modules
+            if m.startswith(("classes", "classifier", "attention", "decoder", "presence"))
         }
     if parts.portable(record.config.model.routing) != parts.portable(config.model.routing):
         anew |= {m for m in modules if not m.startswith(("backbone", "primary"))}

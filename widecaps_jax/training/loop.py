@@ -11,10 +11,11 @@ import numpy as np
 
 from widecaps_jax import devices, errors
 from widecaps_jax.data import batches
-from widecaps_jax.runs import checkpoints, evaluation
+from widecaps_jax.models.variables import Variables
+from widecaps_jax.runs import checkpoints
 from widecaps_jax.runs.metrics_log import Line, MetricsLog
 from widecaps_jax.runs.run_folder import RunFolder
-from widecaps_jax.training import interrupts
+from widecaps_jax.training import interrupts, validation
 from widecaps_jax.training.calls import Calls
 from widecaps_jax.training.experiment import Experiment
 from widecaps_jax.training.progress import Progress
@@ -48,20 +49,40 @@ class Loop:
         self._pending: list[tuple[int, Metrics]] = []
         self.step, self.state = int(state.step), devices.replicate(state)
         self._log = MetricsLog(folder.path, self.step) if devices.is_first_host() else None
+        self._validate_every, self._selection = validation.interval(experiment), None
+        if metric := self._options.select_by:
+            self._selection = validation.Selection(metric, folder.path, state.evaluated)
 
     @property
     def seconds(self) -> float:
         return time.monotonic() - self._origin
 
-    def logits(self, split_name: str, mirror: bool = False) -> np.ndarray:
-        """One row for each example, the last partial batch too, on every host."""
+    def _judged(
+        self, variables: Variables, split_name: str, mirror: bool = False
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Logits and losses: a row for each example, the last partial batch too, on every host."""
         split, rows = self._experiment.dataset.splits[split_name], []
         size = self._options.batch_size // self._options.accumulation_steps
-        for images in batches.padded(split.images, size, devices.host_share(size)):
-            shards = devices.shard(images[:, :, ::-1] if mirror else images)
-            rows.append(self._steps.logits(self.state.evaluated, shards))
+        both = (
+            batches.padded(x, size, devices.host_share(size)) for x in (split.images, split.labels)
+        )
+        for images, labels in zip(*both, strict=True):
+            shards = devices.shard((images[:, :, ::-1] if mirror else images, labels))
+            rows.append(self._steps.judge(variables, *shards))
             jax.block_until_ready(rows[-2:-1])  # Keeps the queue of batches short.
         return devices.joined(devices.unreplicate(rows), len(split))
+
+    @property
+    def selected_step(self) -> int:
+        """That of the run's model."""
+        return (self._selection and self._selection.step) or self.step
+
+    def logits(self, split_name: str, mirror: bool = False) -> np.ndarray:
+        """Of the run's model: the best so far, if it selects one."""
+        variables = self.state.evaluated
+        if self._selection and self._selection.step:
+            variables = devices.replicate(self._selection.variables)
+        return self._judged(variables, split_name, mirror)[0]
 
     def _line(self, validate: bool) -> Line:
         """Waits for the devices, checks every step since the last line, and averages them."""
@@ -81,14 +102,18 @@ class Loop:
         line["learning_rate"] = float(history[-1]["learning_rate"])
         line["images_per_second"] = len(history) * self._options.batch_size / seconds
         if validate:
-            labels = self._experiment.dataset.splits["validation"].labels
-            line["validation_accuracy"] = evaluation.accuracy(self.logits("validation"), labels)
+            judged = self._judged(self.state.evaluated, "validation")
+            line |= validation.scored(self._experiment, *judged)
+            if self._selection:
+                self._selection.offer(line, self.state.evaluated)
         return line
 
     def _save(self) -> None:
         arrays = checkpoints.flatten(devices.unreplicate(self.state))
         if not all(np.isfinite(array).all() for array in arrays.values()):
             raise _diverged(self.step, "the weights or their statistics are")
+        if self._selection:
+            self._selection.store()
         if devices.is_first_host():
             arrays["seconds"] = np.array(self.seconds)
             checkpoints.Checkpoints(self._folder.path).save(self.step, arrays)
@@ -102,8 +127,8 @@ class Loop:
 
     def _after_step(self, stop: int, signalled: bool, progress: Progress) -> bool:
         """Logs and saves when they are due. Returns whether a signal ends the run here."""
-        epoch_ends = self.step % self._experiment.steps_per_epoch == 0
-        validate = epoch_ends and self._experiment.dataset.validation is not None
+        every, ends = self._validate_every, self.step == self._experiment.total_steps
+        validate = every is not None and (ends or self.step % every == 0)
         save = self.step == stop or self.step % self._options.checkpoint_every_steps == 0
         log = save or validate or self.step % self._options.log_every_steps == 0
         # Hosts must stop together, and they compare notes only at log lines.
@@ -122,8 +147,8 @@ class Loop:
         """The steps of each call. A call ends wherever the host has something to do."""
         options, start = self._options, self.step
         intervals = [options.log_every_steps, options.checkpoint_every_steps]
-        if self._experiment.dataset.validation is not None:
-            intervals.append(self._experiment.steps_per_epoch)
+        if self._validate_every:
+            intervals.append(self._validate_every)
         traced = (start + 1, start + 1 + options.profile_steps) if options.profile_steps else ()
         while start < stop:
             due = [*traced, stop, *(start - start % every + every for every in intervals)]

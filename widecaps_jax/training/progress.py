@@ -56,6 +56,9 @@ class Progress:
             score = (
                 f"epoch {line['epoch']:.0f}: validation accuracy {line['validation_accuracy']:.2%}"
             )
+            for key, value in line.items():
+                if key.startswith("validation_") and key != "validation_accuracy":
+                    score += f", {key.removeprefix('validation_')} {value:.4f}"
             self._bar.write(score, file=sys.stderr)
 
     def close(self) -> None:

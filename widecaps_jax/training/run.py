@@ -13,6 +13,7 @@ from widecaps_jax.log import log
 from widecaps_jax.models.variables import initial_variables
 from widecaps_jax.runs import checkpoints, evaluation, loading, outcomes, stored_preview
 from widecaps_jax.runs.metrics_log import read_lines
+from widecaps_jax.runs.predictions import Predictions, chosen, is_right
 from widecaps_jax.runs.run_folder import Result, RunFolder
 from widecaps_jax.training import finetune
 from widecaps_jax.training.experiment import Experiment, prepare
@@ -75,36 +76,42 @@ def _open_run(experiment: Experiment, steps: Steps, folder: RunFolder) -> tuple[
     return state, float(seconds)
 
 
-def _test(experiment: Experiment, loop: Loop, logits: np.ndarray) -> Result:
-    labels = experiment.dataset.test.labels
-    result = {"test_accuracy": evaluation.accuracy(logits, labels), "test_examples": len(logits)}
-    if description.is_unbalanced(experiment.dataset):
-        result["test_balanced_accuracy"] = evaluation.balanced_accuracy(logits.argmax(-1), labels)
-    if logits.shape[1] > 10:
-        result["test_top5_accuracy"] = evaluation.top_k_accuracy(logits, labels, 5)
-    if experiment.config.train.flip_average:
-        both = jax.nn.softmax(logits) + jax.nn.softmax(loop.logits("test", mirror=True))
-        result["test_accuracy_flip_averaged"] = evaluation.accuracy(np.asarray(both), labels)
+def _test(experiment: Experiment, loop: Loop, logits: np.ndarray, found: Predictions) -> Result:
+    options, classes = experiment.config.train, logits.shape[1]
+    result = evaluation.as_result(evaluation.score(found, options.positive_class), "test")
+    result["test_examples"] = len(found)
+    if classes > 10 and not found.multilabel:
+        result["test_top5_accuracy"] = evaluation.top_k_accuracy(logits, found.labels, 5)
+    if options.flip_average:
+        plain, mirrored = map(experiment.info.probabilities, (logits, loop.logits("test", True)))
+        predicted = chosen(np.asarray(plain + mirrored) - found.multilabel, found.multilabel)
+        result["test_accuracy_flip_averaged"] = float(is_right(predicted, found.labels).mean())
     return result
 
 
 def _final_scores(experiment: Experiment, loop: Loop, folder: RunFolder) -> Result:
     """Tests, unless the config says not to, and keeps what the report needs."""
-    name = "test" if experiment.config.train.evaluate_test else "validation"
+    options = experiment.config.train
+    name = "test" if options.evaluate_test else "validation"
     if (split := experiment.dataset.splits.get(name)) is None:
         return {}
     logits = loop.logits(name)
+    found = Predictions.of(logits, split, experiment.info.class_names)
     if devices.is_first_host():
-        outcomes.save(folder.path, name, split, logits)
-    return _test(experiment, loop, logits) if name == "test" else {}
+        outcomes.save(folder.path, name, split, logits, found)
+    if name == "test":
+        return _test(experiment, loop, logits, found)
+    return evaluation.as_result(evaluation.score(found, options.positive_class, False), name)
 
 
 def _result(experiment: Experiment, loop: Loop, folder: RunFolder) -> Result:
     config, finished = experiment.config, loop.step == experiment.total_steps
     result = _final_scores(experiment, loop, folder) if finished else {}
-    last = (read_lines(folder.path) or [{}])[-1]
-    if "validation_accuracy" in last:
-        result["validation_accuracy"] = last["validation_accuracy"]
+    for line in read_lines(folder.path):
+        if line["step"] == loop.selected_step:
+            result |= {key: x for key, x in line.items() if key.startswith("validation_")}
+    if config.train.select_by:
+        result["selected_step"] = loop.selected_step
     return result | {
         "steps": loop.step,
         "finished": finished,

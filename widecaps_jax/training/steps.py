@@ -10,11 +10,11 @@ import optax
 from flax import traverse_util
 from jax import Array, lax
 
-from widecaps_jax import errors
 from widecaps_jax.data.batches import Batch
 from widecaps_jax.devices import DEVICE_AXIS
 from widecaps_jax.models.variables import SOWN, Variables
 from widecaps_jax.recipes import augment
+from widecaps_jax.runs.predictions import chosen, is_right
 from widecaps_jax.training import packing
 from widecaps_jax.training.experiment import Experiment
 
@@ -54,7 +54,7 @@ def _is_float(x: Array) -> bool:
 
 
 class Steps:
-    """`train(state, batch)`, `train_many(state, batches, count, images)` and `logits(...)`.
+    """`train(state, batch)`, `train_many(state, batches, count, images)` and `judge(...)`.
 
     Their arguments have a leading device axis. Training consumes the state that it is given, and
     returns the next with its metrics.
@@ -62,14 +62,14 @@ class Steps:
 
     def __init__(self, experiment: Experiment) -> None:
         self._network, self._info = experiment.network, experiment.info
-        self._recipe = experiment.recipe
+        self._recipe, self._total_steps = experiment.recipe, experiment.total_steps
         self.train: Callable[..., tuple[TrainState, Metrics]] = jax.pmap(
             self._train, DEVICE_AXIS, donate_argnums=0
         )
         self.train_many: Callable[..., tuple[TrainState, Metrics]] = jax.pmap(
             self._train_many, DEVICE_AXIS, donate_argnums=0
         )
-        self.logits: Callable[..., Array] = jax.pmap(self._logits, DEVICE_AXIS)
+        self.judge: Callable[..., tuple[Array, Array]] = jax.pmap(self._judge, DEVICE_AXIS)
 
     def initial_state(self, variables: Variables) -> TrainState:
         """On the host."""
@@ -85,10 +85,16 @@ class Steps:
         )
         return jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), state)
 
-    def _logits(self, variables: Variables, images: Array) -> Array:
-        """Every device gets the whole batch's logits."""
+    def _judge(self, variables: Variables, images: Array, labels: Array) -> tuple[Array, Array]:
+        """Every device gets the whole batch's logits, and each example's loss.
+
+        A loss that changes over training is taken as at its end, so that epochs can be compared.
+        """
         output: Any = self._network.apply(variables, self._info.normalized(images / 255))
-        return lax.all_gather(output.classes.logit, DEVICE_AXIS, tiled=True)
+        targets = augment.targets_of(labels, len(self._info.class_names))
+        each = self._recipe.loss(output.classes, targets, jnp.asarray(self._total_steps))
+        judged = (output.classes.logit, jnp.broadcast_to(each, len(labels)))
+        return lax.all_gather(judged, DEVICE_AXIS, tiled=True)
 
     def _loss(
         self,
@@ -99,7 +105,7 @@ class Steps:
         step: Array,
         keys: dict[str, Array],
     ) -> tuple[Array, tuple[Variables, Metrics]]:
-        labels = targets.argmax(-1)
+        labels = chosen(targets - 0.5, True) if self._info.multilabel else targets.argmax(-1)
         output, updates = self._network.apply(
             {"params": params, **stats},
             self._info.normalized(pixels),
@@ -109,15 +115,14 @@ class Steps:
             mutable=[*stats, *SOWN],
         )
         each = self._recipe.loss(output.classes, targets, step)
-        if (found := getattr(each, "shape", type(each).__name__)) not in (labels.shape, ()):
-            raise errors.UserError(f"A loss must give one value for each example, not {found}.")
         added = _sown(updates.get("losses", {}))
         loss = each.mean() + sum(added.values())
         if output.reconstruction is not None:
             error = jnp.square(output.reconstruction - pixels).sum() / len(pixels)
             loss += self._recipe.reconstruction_weight * error
         metrics = _sown(updates.get("diagnostics", {})) | {f"loss/{k}": v for k, v in added.items()}
-        metrics |= {"loss": loss, "accuracy": jnp.mean(output.classes.logit.argmax(-1) == labels)}
+        right = is_right(chosen(output.classes.logit, self._info.multilabel), labels)
+        metrics |= {"loss": loss, "accuracy": jnp.mean(right)}
         return loss, ({name: updates.get(name, {}) for name in stats}, metrics)
 
     def _gradients(

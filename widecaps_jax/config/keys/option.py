@@ -20,6 +20,7 @@ class Option:
     optional: bool = False
     is_part: bool = False  # Takes `file.py:name` and `package.module:name` too.
     several: bool = False  # One value, or a tuple of them.
+    words: tuple[str, ...] = ()  # Taken in the place of numbers.
 
     @property
     def is_tuple(self) -> bool:
@@ -31,6 +32,10 @@ class Option:
 
     def check(self, key: str, value: Any) -> None:
         if value is None and self.takes_none:
+            return
+        if self.words and isinstance(value, str):
+            if value not in self.words:
+                raise errors.unknown_name(key, value, self.words)
             return
         for item in (
             value if isinstance(value, tuple) and (self.is_tuple or self.several) else (value,)

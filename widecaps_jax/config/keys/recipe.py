@@ -14,8 +14,9 @@ OPTIONS = {
     "augment.min_crop_area": Option(1.0, float, "Below 1: random resized crops of at least this share of the area.", 0.01, 1),
     "augment.function": part(None, "Your own step, after these and before mixing."),
 
-    "loss.name": part(None, "None: the router's own.", "cross_entropy", "margin", "spread", "negative_log"),
-    "loss.label_smoothing": Option(0.0, float, "For `cross_entropy` and `negative_log`.", 0, 0.99),
+    "loss.name": part(None, "None: the router's own.", "cross_entropy", "margin", "spread", "negative_log", "binary_cross_entropy"),
+    "loss.label_smoothing": Option(0.0, float, "For the cross-entropies and `negative_log`.", 0, 0.99),
+    "loss.class_weights": Option(None, float, "`balanced`, or a number for each class.", 0, several=True, words=("balanced",)),
     "loss.reconstruction_weight": Option(0.0005, float, "Of the decoder's summed squared error.", 0),
 
     "optimizer.name": part("sgd", "The optimizer.", "sgd", "adamw", "muon"),

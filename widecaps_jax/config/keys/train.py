@@ -12,6 +12,8 @@ OPTIONS = {
     "train.steps_per_call": Option(None, int, "Steps in one call to the device. None: 1 on a CPU, else up to 50.", 1, 10_000),
     "train.init_from": Option(None, str, "A run folder, a weights file or `pretrained:NAME` to fine-tune from."),
     "train.freeze_backbone": Option(False, bool, "With `train.init_from`: keep the backbone as it is."),
+    "train.select_by": choice(None, "The run's model is the one that did best on validation by this. None: the last.", "accuracy", "balanced_accuracy", "auc", "average_precision", "f1", "loss"),
+    "train.positive_class": Option(None, str, "The class whose sensitivity and specificity are the run's. None: the second of two, or the mean of more."),
     "train.stop_after_steps": Option(None, int, "Checkpoint and exit at this step.", 1),
     "train.checkpoint_every_steps": Option(1000, int, "How often to save.", 1),
     "train.log_every_steps": Option(50, int, "How often to add a line to `metrics.jsonl`.", 1),
