@@ -21,7 +21,9 @@ def _read(model: Model, path: str, overrides: Mapping[str, Any]) -> tuple[list[s
     data = model.config.data
 
     def examples(reading: Reading) -> tuple[list[str], Split]:
-        found = loading.examples_of(path, reading, model.input_shapes, model.info.scale, data.name)
+        found = loading.examples_of(
+            path, reading, model.input_shapes, model.info.scale, data.name, options.ReadOptions()
+        )
         log.info("%s", text.one_line(" ".join([f"Read as: {reading.format}.", *reading.notes])))
         return found
 

@@ -43,9 +43,7 @@ def run(
     if out and _is_an_example(Path(out), dataset):
         raise errors.UserError(f"--out={out} is one of the images. Name another file.")
     summary = description.summary(dataset)
-    warnings = list(
-        filter(None, [*description.class_warnings(dataset), description.leak_warning(dataset)])
-    )
+    warnings = [*description.class_warnings(dataset), *description.leak_warnings(dataset)]
     if json:
         print(dumps(summary | {"warnings": warnings}))
     else:

@@ -1,5 +1,7 @@
 """Joins what a reader found into splits with one image shape and one list of classes."""
 
+import collections
+import dataclasses
 import functools
 import hashlib
 import math
@@ -10,8 +12,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from widecaps_jax import errors, text
-from widecaps_jax.data import cache, limits, scale
-from widecaps_jax.data.dataset import Split, Stock, held_out
+from widecaps_jax.data import cache, grouping, limits, scale, splitting
+from widecaps_jax.data.dataset import Split, Stock, places
+from widecaps_jax.data.options import ReadOptions
 from widecaps_jax.data.readers.base import Encoded, Part, Reading
 
 _ORDER = ("train", None, "validation", "test")
@@ -71,11 +74,14 @@ def _fits(arrays: list[Any], wanted: cache.Wanted) -> bool:
     return all(array.shape[1:] == shape for array in arrays)
 
 
-def _training_rows(labels: np.ndarray, kinds: np.ndarray) -> np.ndarray:
+def _for_testing(split: Split) -> np.ndarray:
+    return splitting.held_out(split.labels, TEST_FRACTION, 0, split.groups)
+
+
+def _training_rows(whole: Split, kinds: np.ndarray, wanted: cache.Wanted) -> np.ndarray:
     is_all_one_split = kinds[0] == kinds[-1]
-    return np.flatnonzero(
-        ~held_out(labels, TEST_FRACTION, seed=0) if is_all_one_split else kinds == kinds[0]
-    )
+    whole = dataclasses.replace(whole, groups=None) if wanted.known else whole  # Nothing to decide.
+    return np.flatnonzero(~_for_testing(whole) if is_all_one_split else kinds == kinds[0])
 
 
 def _scale_of(
@@ -118,11 +124,17 @@ def _described(parts: list[Part], labels: np.ndarray) -> Split:
     names = dict.fromkeys(name for part in parts for name in part.columns)
     columns = {name: joined([part.columns.get(name) for part in parts]) for name in names}
     files = [part.files for part in parts]
-    return Split(None, labels, joined(files) if any(files) else None, columns)
+    whole = Split(None, labels, joined(files) if any(files) else None, columns)
+    if all(files):
+        return whole
+    sizes: collections.Counter[str | None] = collections.Counter()
+    for part in parts:
+        sizes[part.split] += len(part.labels)
+    return dataclasses.replace(whole, ids=np.concatenate([places(*size) for size in sizes.items()]))
 
 
 def assemble(
-    origin: str, reading: Reading, wanted: cache.Wanted, skip_bad_files: bool
+    origin: str, reading: Reading, wanted: cache.Wanted, skip_bad_files: bool, options: ReadOptions
 ) -> Assembled:
     """Adds to `reading.notes`."""
     parts = sorted((p for p in reading.parts if len(p.labels)), key=lambda p: _ORDER.index(p.split))
@@ -138,8 +150,9 @@ def assemble(
             "Is the label column the right one?"
         )
     whole = _described(parts, np.concatenate(indexed).astype(np.int32))
+    whole = grouping.grouped(whole, options.group_by)
     kinds = np.repeat([_ORDER.index(part.split) for part in parts], [len(i) for i in indexed])
-    training = _training_rows(whole.labels, kinds)
+    training = _training_rows(whole, kinds, wanted)
 
     arrays: list[Any] = [part.images for part in parts]
     images = None
@@ -174,7 +187,7 @@ def with_test_split(split: Split) -> tuple[Split, Split]:
     """As `Split.divided`, but images in memory are moved in place, and `split` is spent."""
     if isinstance(split.images, np.memmap):
         return split.divided(TEST_FRACTION, seed=0)
-    images, held = split.images, held_out(split.labels, TEST_FRACTION, seed=0)
+    images, held = split.images, _for_testing(split)
     kept, test = np.flatnonzero(~held), images[held]
     for place, row in enumerate(kept):
         images[place] = images[row]

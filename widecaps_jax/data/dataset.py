@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from widecaps_jax.data import splitting
 from widecaps_jax.data.scale import Scale
 
 _COPY_LIMIT = 256 * 2**20  # Subsets of more bytes than this stay on disk.
@@ -30,14 +31,25 @@ class Rows:
         return np.asarray(self[:], dtype)
 
 
-def held_out(labels: np.ndarray, fraction: float, seed: int) -> np.ndarray:
-    """Marks this share of every class. A class always keeps one image unmarked."""
-    order = np.random.default_rng(seed).permutation(len(labels))
-    order = order[np.argsort(labels[order], kind="stable")]
-    held = np.zeros(len(labels), bool)
-    for rows in np.split(order, np.cumsum(np.bincount(labels))):
-        held[rows[: min(max(round(fraction * len(rows)), 1), len(rows) - 1)]] = True
-    return held
+class _Chain:
+    """Arrays of images end to end, which give the rows that they are asked for."""
+
+    def __init__(self, arrays: Sequence[Any]) -> None:
+        self._arrays, self._starts = arrays, np.cumsum([0, *map(len, arrays)])
+        self.shape, self.dtype = (int(self._starts[-1]), *arrays[0].shape[1:]), arrays[0].dtype
+
+    def __getitem__(self, rows: Any) -> np.ndarray:
+        rows = np.asarray(rows)
+        owners = np.searchsorted(self._starts, rows, "right") - 1
+        found = np.empty((*rows.shape, *self.shape[1:]), self.dtype)
+        for i in np.unique(owners):
+            found[owners == i] = self._arrays[i][rows[owners == i] - self._starts[i]]
+        return found
+
+
+def places(split: str | None, count: int) -> np.ndarray:
+    """Names for images that are no files."""
+    return np.array([f"{split or 'data'}[{row}]" for row in range(count)], object)
 
 
 class Stock(NamedTuple):
@@ -55,6 +67,9 @@ class Stock(NamedTuple):
 @dataclasses.dataclass(frozen=True)
 class Split:
     """`images` are uint8 `[N, H, W, C]`, perhaps on disk; `labels` index the class names.
+
+    With several labels an image, `labels` is 0 or 1 in `[N, classes]`. `groups` has a text for each
+    image, such as its patient; a group is never divided between splits.
 
     Images that were files have their paths from the data's folder in `files`. `columns` has the
     cells, as text, of the tables that list them.
@@ -75,6 +90,27 @@ class Split:
 
     def __len__(self) -> int:
         return len(self.labels)
+
+    @property
+    def group_count(self) -> int:
+        return 0 if self.groups is None else len(set(self.groups))
+
+    @classmethod
+    def pooled(cls, splits: Sequence["Split"]) -> "Split":
+        """End to end, with what all of them have. No image is read."""
+
+        def joined(arrays: list[Any]) -> Any:
+            return None if any(array is None for array in arrays) else np.concatenate(arrays)
+
+        labels, files, groups = (
+            joined([getattr(split, field) for split in splits])
+            for field in ("labels", "files", "groups")
+        )
+        titles = [title for title in splits[0].columns if all(title in s.columns for s in splits)]
+        columns = {title: joined([split.columns[title] for split in splits]) for title in titles}
+        ids = joined([s.names for s in splits]) if any(s.ids is not None for s in splits) else None
+        images = Rows(_Chain([split.images for split in splits]), np.arange(len(labels)))
+        return cls(images, labels, files, columns, groups, ids)
 
     def take(self, rows: np.ndarray) -> "Split":
         small = len(rows) * math.prod(self.images.shape[1:]) <= _COPY_LIMIT
@@ -98,8 +134,8 @@ class Split:
         return self.take(np.sort(np.random.default_rng(seed).permutation(len(self))[:count]))
 
     def divided(self, fraction: float, seed: int) -> tuple["Split", "Split"]:
-        """The rest, and this share of every class. A class always keeps one image in the rest."""
-        held = held_out(self.labels, fraction, seed)
+        """The rest, and this share of every class, in whole groups. The rest has every class."""
+        held = splitting.held_out(self.labels, fraction, seed, self.groups)
         return self.take(np.flatnonzero(~held)), self.take(np.flatnonzero(held))
 
 
@@ -108,6 +144,8 @@ class Dataset:
     """`notes` say what was ignored, skipped or decided while reading.
 
     `scale` is how stored values became the images' levels, and `stock` what was stored.
+    `origins` says how each split was made, if it is not the data's own; `group_by` what named the
+    groups; and `shots` how many training images a class were asked for.
     """
 
     class_names: list[str]
@@ -118,6 +156,9 @@ class Dataset:
     notes: tuple[str, ...] = ()
     scale: Scale = dataclasses.field(default_factory=Scale)
     stock: Stock | None = None
+    origins: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    group_by: str | None = None
+    shots: int | None = None
 
     @property
     def image_shape(self) -> tuple[int, ...]:
@@ -131,6 +172,22 @@ class Dataset:
     def splits(self) -> dict[str, Split]:
         named = {"train": self.train, "validation": self.validation, "test": self.test}
         return {name: split for name, split in named.items() if split is not None}
+
+    def origin(self, split: str) -> str:
+        return self.origins.get(split, "the data's own")
+
+    @property
+    def split_method(self) -> str:
+        """How the splits were made, in words."""
+        said = []
+        for name, split in reversed(self.splits.items()):
+            groups = f" in {split.group_count:,} groups" * (split.groups is not None)
+            said.append(f"{name}: {self.origin(name)} ({len(split):,} images{groups})")
+        ending = "No groups were given."
+        if self.train.groups is not None:
+            by = f" by {self.group_by}" if self.group_by else ""
+            ending = f"Each group{by}, such as {self.train.groups[0]}, lies in one split."
+        return f"Split into {'; '.join(said)}. {ending}"
 
     def normalization(self) -> tuple[list[float], list[float]]:
         """Each channel's mean and deviation in 0..1, over a sample of the training images."""

@@ -4,7 +4,7 @@ import contextlib
 import io
 import logging
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +16,7 @@ from widecaps_jax.data.format1 import pixels as format1
 from widecaps_jax.data.image_files import Picture
 from widecaps_jax.data.scale import Scale
 
+Size = int | Sequence[int] | None
 Shape = tuple[int, ...]  # Height, width, channels.
 _EIGHT_BIT = Scale()
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
@@ -128,6 +129,18 @@ def fit(picture: Picture, shape: Shape) -> np.ndarray:
     mode = "L" if shape[2] == 1 else "RGB"
     picture = _stretched(picture if picture.mode == mode else picture.convert(mode), shape)
     return np.frombuffer(picture.tobytes(), np.uint8).reshape(shape)
+
+
+def checked_size(size: Size) -> tuple[int, int] | None:
+    """A height and a width, from those or from one side."""
+    if size is None or (np.ndim(size) == 0 and not size):
+        return None
+    sides = np.ravel(size)
+    if len(sides) not in (1, 2) or sides.dtype.kind not in "iu" or sides.min() < 1:
+        raise errors.UserError(
+            f"data.image_size must be a side, or a height and a width such as 64,128, not {size!r}."
+        )
+    return int(sides[0]), int(sides[-1])
 
 
 def on_canvas(images: Any, side: int) -> Any:

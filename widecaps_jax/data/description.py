@@ -1,7 +1,6 @@
 """What a user should know about their data before training starts."""
 
 import collections
-import hashlib
 import unicodedata
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -9,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from widecaps_jax import text
+from widecaps_jax.data import leaks, splitting
 from widecaps_jax.data.dataset import Dataset, Split
 from widecaps_jax.errors import listed
 
@@ -16,13 +16,13 @@ _LISTED_CLASSES = 30
 
 
 def _counts(dataset: Dataset, split: Split) -> np.ndarray:
-    return np.bincount(split.labels, minlength=len(dataset.class_names))
+    return splitting.counts(split.labels, len(dataset.class_names))
 
 
 def is_unbalanced(dataset: Dataset) -> bool:
     """Whether, in training or test, one class has half as many images again as another."""
     counts = (_counts(dataset, split) for split in (dataset.train, dataset.test))
-    return any(c.max() >= 1.5 * c[c > 0].min() for c in counts)
+    return any(c.max() >= 1.5 * c[c > 0].min() for c in counts if c.any())
 
 
 def _times(shape: Sequence[int]) -> str:
@@ -52,12 +52,14 @@ def summary(dataset: Dataset) -> dict[str, Any]:
         "image_shape": dataset.image_shape,
         "stored": dataset.stock and dataset.stock._asdict(),
         **dataset.scale._asdict(),
+        "multilabel": dataset.multilabel,
+        "split_method": dataset.split_method,
         "notes": dataset.notes,
     }
 
 
 def describe(dataset: Dataset) -> list[str]:
-    """Lines for a terminal: the format and sizes, the classes, the pixels, and then the notes."""
+    """Lines for a terminal: the format and sizes, the classes, splits, pixels and notes."""
     sizes = ", ".join(f"{len(split):,} {name}" for name, split in dataset.splits.items())
     counts = np.stack([_counts(dataset, split) for split in dataset.splits.values()], axis=1)
     classes = (
@@ -66,6 +68,7 @@ def describe(dataset: Dataset) -> list[str]:
     lines = [
         f"Data: {dataset.format}; {sizes} images of {_times(dataset.image_shape)}.",
         f"{len(counts)} classes ({'/'.join(dataset.splits)}): {listed(classes, _LISTED_CLASSES)}.",
+        dataset.split_method,
         *_pixels(dataset),
         *dataset.notes,
     ]
@@ -73,7 +76,7 @@ def describe(dataset: Dataset) -> list[str]:
 
 
 def class_warnings(dataset: Dataset) -> Iterator[str]:
-    """Signs of a mistyped label."""
+    """Signs of a mistyped label, and classes with too little to train or test on."""
     names, alike = dataset.class_names, collections.defaultdict(list)
     for name in names:
         alike[unicodedata.normalize("NFKC", name).casefold().strip(" .")].append(name)
@@ -82,19 +85,36 @@ def class_warnings(dataset: Dataset) -> Iterator[str]:
     totals = sum(_counts(dataset, split) for split in dataset.splits.values())
     if single := [repr(names[i]) for i in np.flatnonzero(totals == 1)]:
         yield f"These classes have only one image: {listed(single)}."
+    yield from _scarce(dataset, totals)
 
 
-def _digests(split: Split) -> Iterator[bytes]:
-    for start in range(0, len(split), 256):
-        for image in np.ascontiguousarray(split.images[start : start + 256]):
-            yield hashlib.sha1(image, usedforsecurity=False).digest()
+def _scarce(dataset: Dataset, totals: np.ndarray) -> Iterator[str]:
+    names, trained = dataset.class_names, _counts(dataset, dataset.train)
+    if dataset.train.groups is not None:
+        whole = Split.pooled(list(dataset.splits.values()))
+        groups = np.asarray(whole.groups)
+        alone = [
+            repr(names[i])
+            for i in np.flatnonzero(totals > 1).tolist()
+            if len(set(groups[splitting.having(whole.labels, i)])) == 1
+        ]
+        if alone:
+            yield (
+                "These classes lie in one group each, so they cannot be both trained and tested "
+                f"on: {listed(alone)}."
+            )
+    if untrained := [repr(names[i]) for i in np.flatnonzero((trained == 0) & (totals > 0))]:
+        yield f"These classes have no training image: {listed(untrained)}."
+    few = np.flatnonzero((trained > 0) & (trained < (dataset.shots or 0)))
+    if short := [f"{names[i]!r} has {trained[i]}" for i in few]:
+        yield f"data.shots={dataset.shots} is more than some classes have: {listed(short)}."
 
 
 def leak_warning(dataset: Dataset) -> str | None:
-    in_test = list(_digests(dataset.test))
-    shared = set(in_test).intersection(_digests(dataset.train))
-    if count := sum(digest in shared for digest in in_test):
-        return (
-            f"{count:,} test images are identical to training images, which flatters the accuracy."
-        )
-    return None
+    """Of identical images alone."""
+    return leaks.identical_warning(count) if (count := leaks.copies(dataset)) else None
+
+
+def leak_warnings(dataset: Dataset) -> list[str]:
+    """Groups, copies and near-copies that span training and test. Reads all of their images."""
+    return list(map(text.one_line, leaks.warnings(dataset)))

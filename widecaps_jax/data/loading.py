@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from widecaps_jax import errors, files
-from widecaps_jax.data import assemble, cache, named, readers, scale
+from widecaps_jax.data import assemble, cache, decode, grouping, named, readers, scale
 from widecaps_jax.data.dataset import Dataset, Split
 from widecaps_jax.data.options import ReadOptions, Several
 from widecaps_jax.data.readers import tfds
@@ -43,7 +43,9 @@ def _check_classes(path: str, names: list[str], train: Split, others: dict[str, 
             )
 
 
-def dataset_of(path: str, reading: Reading, wanted: cache.Wanted, skip_bad_files: bool) -> Dataset:
+def dataset_of(
+    path: str, reading: Reading, wanted: cache.Wanted, skip_bad_files: bool, options: ReadOptions
+) -> Dataset:
     """Decodes a reading, and gives it a test split."""
     if any(part.split == "train" for part in reading.parts):
         loose = [
@@ -53,7 +55,9 @@ def dataset_of(path: str, reading: Reading, wanted: cache.Wanted, skip_bad_files
         reading.parts = [part for part in reading.parts if part.split]
     elif [part.origin for part in reading.parts] == [Path(path)]:
         reading.parts[0].split = None  # The one file that was named, whatever its name says.
-    names, splits, decided, stock = assemble.assemble(path, reading, wanted, skip_bad_files)
+    names, splits, decided, stock = assemble.assemble(
+        path, reading, wanted, skip_bad_files, options
+    )
     train = splits.pop("train", None) or splits.pop(None, None)
     try:
         if train is None:
@@ -65,23 +69,42 @@ def dataset_of(path: str, reading: Reading, wanted: cache.Wanted, skip_bad_files
         raise errors.UserError(
             " ".join([str(error), f"Read as: {reading.format}.", *reading.notes])
         ) from None
+    origins = {}
     if "test" not in splits and "validation" in splits:
         splits["test"] = splits.pop("validation")
-        reading.notes.append("There is no test split, so the validation split is kept for testing.")
+        origins["test"] = "the data's validation split, as it has no test split"
     if "test" not in splits:
         train, splits["test"] = assemble.with_test_split(train)
-        reading.notes.append(
-            f"There is no test split: {assemble.TEST_FRACTION:.0%} of each class is held out."
-        )
+        share = "each class" if train.groups is None else "the images, by class and group"
+        origins = {"test": f"{assemble.TEST_FRACTION:.0%} of {share}", "train": "the rest"}
+        if not len(splits["test"]) and train.groups is not None:
+            raise grouping.too_few(train, "a test split", ", or leave data.group_by unset")
         if not len(splits["test"]):
             raise errors.UserError(f"{path} has one image a class, which leaves none to test on.")
-    held_out = (splits.get("validation"), splits["test"])
-    return Dataset(names, train, *held_out, reading.format, tuple(reading.notes), decided, stock)
+    return Dataset(
+        *(names, train, splits.get("validation"), splits["test"]),
+        *(reading.format, tuple(reading.notes), decided, stock),
+        origins=origins,
+        group_by=options.group_by,
+    )
+
+
+def dataset_at(
+    path: files.PathLike,
+    image_size: decode.Size,
+    window: Sequence[float] | str | None,
+    skip_bad_files: bool,
+    options: ReadOptions,
+) -> Dataset:
+    """As `load_dataset`, but the data's own splits may share groups."""
+    wanted = cache.Wanted(decode.checked_size(image_size), window=scale.checked_window(window))
+    path = absolute(path)
+    return dataset_of(path, read(path, options), wanted, skip_bad_files, options)
 
 
 def load_dataset(
     path: files.PathLike,
-    image_size: int | None = None,
+    image_size: decode.Size = None,
     *,
     skip_bad_files: bool = False,
     svhn_extra: bool = False,
@@ -93,12 +116,13 @@ def load_dataset(
     include: Several = None,
     exclude: Several = None,
     window: Sequence[float] | str | None = None,
+    group_by: str | None = None,
 ) -> Dataset:
     """Reads a file, archive or folder in any supported format, or `tfds:NAME`.
 
     Args:
         path: Where the data is, or its label table. The format is found from the content.
-        image_size: The side to resize to. None keeps the images' typical size, within a limit.
+        image_size: A side, or a height and a width. None keeps the typical size, within a limit.
         skip_bad_files: Leave out images that cannot be decoded, instead of refusing the data.
         svhn_extra: Add SVHN's `extra` images to the training split.
         norb_viewpoints: "azimuth" or "elevation": train on some of smallNORB's, test on the rest.
@@ -109,6 +133,8 @@ def load_dataset(
         include: Globs for the files or folders to read.
         exclude: Globs for those to leave out.
         window: The stored values that become black and white. None: from the training images.
+        group_by: A column, or a regular expression for paths, that names each image's group, such
+            as its patient. A group stays in one split.
 
     Raises:
         UserError: The data is bad, or can be read in several ways. The message gives the settings
@@ -123,10 +149,11 @@ def load_dataset(
         label_pattern=label_pattern,
         include=include,
         exclude=exclude,
+        group_by=group_by,
     )
-    size = (image_size, image_size) if image_size else None
-    wanted, path = cache.Wanted(size, window=scale.checked_window(window)), absolute(path)
-    return dataset_of(path, read(path, options), wanted, skip_bad_files)
+    dataset = dataset_at(path, image_size, window, skip_bad_files, options)
+    grouping.refuse_shared(dataset)
+    return dataset
 
 
 def examples_of(
@@ -135,6 +162,7 @@ def examples_of(
     shapes: Sequence[tuple[int, ...]],
     to: scale.Scale,
     name: str | None,
+    options: ReadOptions,
 ) -> tuple[list[str], Split]:
     """Class names and images to evaluate on: the test split if there is one, else everything.
 
@@ -142,8 +170,9 @@ def examples_of(
     """
     held_out = ([p for p in reading.parts if p.split == split] for split in ("test", "validation"))
     parts = next(filter(None, held_out), reading.parts)
-    reading.parts = [dataclasses.replace(part, split="test") for part in parts]
+    reading.parts = [dataclasses.replace(part, split=parts[0].split) for part in parts]
     held = {getattr(part.images, "shape", ())[1:] for part in parts}
     shape = next((shape for shape in shapes if held == {shape}), shapes[0])
-    found = assemble.assemble(path, reading, cache.Wanted(shape[:2], shape[2], known=to), False)
-    return named.class_names(name, reading.format, found.class_names), found.splits["test"]
+    wanted = cache.Wanted(shape[:2], shape[2], known=to)
+    found = assemble.assemble(path, reading, wanted, False, options)
+    return named.class_names(name, reading.format, found.class_names), found.splits[parts[0].split]

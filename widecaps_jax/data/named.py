@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from widecaps_jax import errors, files
+from widecaps_jax.data import decode
 from widecaps_jax.data.dataset import Dataset, Split
 from widecaps_jax.data.remotes import REMOTES
 
@@ -70,10 +71,10 @@ def fetch(name: str, svhn_extra: bool = False) -> Path:
     return folder
 
 
-def stand_in(name: str, image_size: int | None) -> Dataset:
+def stand_in(name: str, image_size: decode.Size) -> Dataset:
     """Black images in a named data set's shape and number, to size a model with no download."""
     remote = REMOTES[name]
-    shape = (image_size, image_size, remote.image_shape[2]) if image_size else remote.image_shape
+    shape = (*(decode.checked_size(image_size) or remote.image_shape[:2]), remote.image_shape[2])
     train, test = (
         Split(np.broadcast_to(np.uint8(0), (count, *shape)), np.arange(count) % remote.classes)
         for count in (remote.train, remote.test)

@@ -11,6 +11,7 @@ from widecaps_jax import errors, text
 
 Several = str | Sequence[str] | None
 _SHOWN_CHOICES = 8
+_FOR_ANY_FORMAT = {"group_by"}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,6 +26,7 @@ class ReadOptions:
     label_pattern: str | None = None
     include: tuple[str, ...] = ()
     exclude: tuple[str, ...] = ()
+    group_by: str | None = None
 
     @classmethod
     def of(cls, **given: Any) -> "ReadOptions":
@@ -52,7 +54,7 @@ class ReadOptions:
 
     @property
     def given(self) -> set[str]:
-        return {key for key, value in vars(self).items() if value}
+        return {key for key, value in vars(self).items() if value} - _FOR_ANY_FORMAT
 
     def refuse_others(self, applied: Iterable[str], data: str) -> None:
         if others := sorted(self.given - set(applied)):

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from widecaps_jax.data import splitting
 from widecaps_jax.data.dataset import Dataset
 
 IMAGES_A_CLASS = {"train": 6, "validation": 2, "test": 2}
@@ -12,7 +13,7 @@ _FEWEST_CLASSES, _MOST_CLASSES, _BYTES = 4, 24, 2**23
 
 
 class Preview(NamedTuple):
-    """Each image has its class's index and its split's name."""
+    """Each image has the index of the class that it stands for, and its split's name."""
 
     images: np.ndarray
     labels: np.ndarray
@@ -26,15 +27,14 @@ def _spread(items: np.ndarray, most: int) -> np.ndarray:
 def of(dataset: Dataset) -> Preview:
     """Evenly spaced over the classes, if they are many, and over each class's images."""
     fitting = _BYTES // (math.prod(dataset.image_shape) * sum(IMAGES_A_CLASS.values()))
-    classes = _spread(
-        np.unique(dataset.train.labels), min(max(fitting, _FEWEST_CLASSES), _MOST_CLASSES)
-    )
+    trained = np.flatnonzero(splitting.counts(dataset.train.labels, 0))
+    classes = _spread(trained, min(max(fitting, _FEWEST_CLASSES), _MOST_CLASSES))
     images, labels, splits = [], [], []
     for name, split in dataset.splits.items():
-        own = [_spread(np.flatnonzero(split.labels == c), IMAGES_A_CLASS[name]) for c in classes]
+        own = [_spread(splitting.having(split.labels, c), IMAGES_A_CLASS[name]) for c in classes]
         rows = np.concatenate(own)
         images.append(np.asarray(split.images[rows]))
-        labels.append(split.labels[rows])
+        labels.append(np.repeat(classes, list(map(len, own))))
         splits += [name] * len(rows)
     return Preview(np.concatenate(images), np.concatenate(labels), np.array(splits))
 

@@ -12,7 +12,7 @@ from jax import Array
 from ml_collections import ConfigDict
 
 from widecaps_jax import errors
-from widecaps_jax.data import Dataset, decode, inputs, load_dataset, loading, named, options
+from widecaps_jax.data import Dataset, decode, grouping, inputs, loading, named, options, subsets
 from widecaps_jax.data.format1 import loading as format1
 from widecaps_jax.data.scale import Scale
 from widecaps_jax.log import log
@@ -23,7 +23,8 @@ class DataInfo:
     """`image_shape` is what images are decoded to; a canvas makes `input_shape` larger.
 
     `window` and `pixel_type` make the `scale`. `digest` is of all the data, before any subset is
-    taken. Older records lack these, and `statistics`.
+    taken. Older records lack these, and `statistics`. Their limits were not `stratified`, and did
+    not shorten the validation split.
     """
 
     class_names: list[str]
@@ -38,6 +39,7 @@ class DataInfo:
     statistics: inputs.Statistics | None = None
     digest: str | None = None
     multilabel: bool = False
+    stratified: bool = False
 
     @property
     def names_digest(self) -> str:
@@ -74,26 +76,52 @@ class DataInfo:
         return images if same else decode.on_canvas(images, self.input_shape[0])
 
 
-def prepared(dataset: Dataset, config: ConfigDict) -> tuple[Dataset, DataInfo]:
-    """With the config's subsets and canvas."""
-    data, seed = config.data, config.seed
+def _check_folds(data: ConfigDict) -> None:
+    if data.fold >= (data.folds or 1):
+        raise errors.UserError(
+            f"data.fold={data.fold} counts from 0, and needs data.folds above it, not {data.folds}."
+        )
+    if data.folds and data.test_limit:
+        raise errors.UserError(
+            "With folds every image is tested on once, so data.test_limit does not apply. "
+            "Add --config.data.test_limit=None."
+        )
+
+
+def _divided(dataset: Dataset, data: ConfigDict, seed: int, stratified: bool) -> Dataset:
+    _check_folds(data)
+    dataset = grouping.regrouped(subsets.named(dataset), data.group_by)
+    fraction = data.validation_fraction
+    if data.folds:
+        own = len(dataset.validation or ())  # It is pooled, and as large a share is held out again.
+        fraction = fraction or own / (own + len(dataset.train))
+        dataset = subsets.fold_of(dataset, data.folds, data.fold, seed)
+    grouping.refuse_shared(dataset)
+    dataset = subsets.with_validation(dataset, fraction, seed)
+    dataset = subsets.with_shots(dataset, data.shots, seed)
+    dataset = subsets.limited(dataset, "train", data.train_limit, seed, stratified)
+    limit = data.validation_limit
+    if stratified and not limit and (data.shots or data.train_limit):
+        limit = subsets.validation_limit(dataset)
+    dataset = subsets.limited(dataset, "validation", limit, seed, stratified)
+    return subsets.limited(dataset, "test", data.test_limit, seed, stratified)
+
+
+def prepared(
+    dataset: Dataset, config: ConfigDict, stored: DataInfo | None = None
+) -> tuple[Dataset, DataInfo]:
+    """With the config's groups, fold, subsets and canvas; drawn as `stored` was, if a run began."""
+    data, stratified = config.data, stored is None or stored.stratified
     digest = dataset.digest()
     names = named.class_names(data.name, dataset.format, dataset.class_names)
-    train, validation = dataset.train, dataset.validation
-    if validation is None and data.validation_fraction:
-        train, held_out = train.divided(data.validation_fraction, seed)
-        validation = held_out or None
-    splits = {
-        "train": train.limited(data.train_limit, seed),
-        "validation": validation,
-        "test": dataset.test.limited(data.test_limit, seed),
-    }
+    dataset = _divided(dataset, data, config.seed, stratified)
+    splits = dataset.splits
     image_shape = dataset.image_shape
     if side := data.canvas_size:
         if side < max(image_shape[:2]):
             raise errors.UserError(f"data.canvas_size={side} cannot hold images of {image_shape}.")
         splits = {
-            k: s and dataclasses.replace(s, images=decode.on_canvas(s.images, side))
+            k: dataclasses.replace(s, images=decode.on_canvas(s.images, side))
             for k, s in splits.items()
         }
     dataset = dataclasses.replace(dataset, class_names=names, **splits)  # type: ignore[arg-type]
@@ -108,14 +136,21 @@ def prepared(dataset: Dataset, config: ConfigDict) -> tuple[Dataset, DataInfo]:
         ),
         digest=digest,
         multilabel=dataset.multilabel,
+        stratified=stratified,
     )
     return dataset, info
 
 
-def _read(config: ConfigDict) -> tuple[Dataset, DataInfo]:
+def read(config: ConfigDict, stored: DataInfo | None = None) -> Dataset:
+    """All the data that the config names, for `prepared`."""
     data = config.data
-    keywords = {key: data[key] for key in (*options.KEYS, "skip_bad_files", "window")}
-    return prepared(load_dataset(_path(data), data.image_size, **keywords), config)
+    _check_folds(data)
+    how = options.ReadOptions.of(**{key: data[key] for key in options.KEYS})
+    dataset = loading.dataset_at(
+        _path(data), data.image_size, data.window, data.skip_bad_files, how
+    )
+    names = named.class_names(data.name, dataset.format, dataset.class_names)
+    return dataclasses.replace(dataset, class_names=names)
 
 
 def _path(data: ConfigDict) -> str:
@@ -126,14 +161,14 @@ def _as_first_released(config: ConfigDict, stored: DataInfo) -> tuple[Dataset, D
     """For a run that recorded no window: its own data, by today's rules or else by the first."""
     data, refusal = config.data, None
     try:
-        dataset, info = _read(config)
+        dataset, info = prepared(read(config, stored), config, stored)
         if not info.changes_from(stored, None):
             return dataset, dataclasses.replace(stored, digest=info.digest)
     except errors.UserError as error:
         refusal = error
     given = options.ReadOptions(data.svhn_extra, data.norb_viewpoints)
     if first := format1.load_dataset(_path(data), data.image_size, data.skip_bad_files, given):
-        first, first_info = prepared(first, config)
+        first, first_info = prepared(first, config, stored)
         if not first_info.changes_from(stored, None):
             log.warning(
                 "This run began when its data was read differently, and keeps to that reading, "
@@ -155,4 +190,6 @@ def load_for(
     data = config.data
     if not download and not data.path and data.name in named.REMOTES:
         return prepared(named.stand_in(data.name, data.image_size), config)
-    return _as_first_released(config, stored) if stored and not stored.pixel_type else _read(config)
+    if stored and not stored.pixel_type:
+        return _as_first_released(config, stored)
+    return prepared(read(config, stored), config, stored)

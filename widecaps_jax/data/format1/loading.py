@@ -7,7 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from widecaps_jax import errors
-from widecaps_jax.data import archives, cache, loading, naming, tables
+from widecaps_jax.data import archives, cache, decode, loading, naming, tables
 from widecaps_jax.data.binary import open_file
 from widecaps_jax.data.dataset import Dataset
 from widecaps_jax.data.format1 import arrays, images, names
@@ -88,10 +88,10 @@ def read(path: str, options: ReadOptions) -> base.Reading:
 
 
 def load_dataset(
-    path: str, image_size: int | None, skip_bad_files: bool, options: ReadOptions
+    path: str, image_size: decode.Size, skip_bad_files: bool, options: ReadOptions
 ) -> Dataset | None:
     """None if these rules give no data set."""
-    wanted = cache.Wanted((image_size, image_size) if image_size else None, known=_SCALE)
+    wanted = cache.Wanted(decode.checked_size(image_size), known=_SCALE)
     with contextlib.suppress(errors.UserError):
-        return loading.dataset_of(path, read(path, options), wanted, skip_bad_files)
+        return loading.dataset_of(path, read(path, options), wanted, skip_bad_files, options)
     return None

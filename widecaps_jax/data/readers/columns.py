@@ -17,6 +17,14 @@ LABELS = (
 INDEXES = ("", "id", "index", "unnamed0")
 SPLITS = ("split", "set", "subset", "partition", "usage", "dataset", "phase", "traintest")
 _SURE_SPLITS = SPLITS[:5]
+_GROUPS = re.compile(
+    r"(patient|subject|participant|person|individual|donor|animal|lesion|case|study|series|exam|scan"
+    r"|slide|specimen|session|video|scene|group)s?(id|uid|no|nr|number|code|key|name)?|pid"
+)
+_KINDS = re.compile(
+    r"age|sex|gender|site|hospital|cent(er|re)|scanner|view|position|type|date|time|fold|split"
+    r"|label|class|category|species|grade|stage|size|width|height|weight|slice|frame|description"
+)
 _NEVER_A_CLASS = re.compile(r"|n/a|N/A|NaN|#[A-Za-z/0]+[!?]|#N/A|#n/a")
 _NO_NUMBER = re.compile(r"nan|NA|-?inf|null|NULL|None|\?|-")
 _WHOLE_NUMBER = re.compile(r"-?\d+")
@@ -29,6 +37,20 @@ class NoColumnError(errors.UserError):
 
 def plain(header: str) -> str:
     return re.sub(r"[\W_]+", "", header.lower())
+
+
+def names_kinds(title: str) -> bool:
+    """Whether a column is named as a property is, which strangers share: sex, site, age."""
+    return plain(title) in (*LABELS, *SPLITS) or any(map(_KINDS.fullmatch, naming.words(title)))
+
+
+def names_groups(title: str) -> bool:
+    """True of `PatientID` and `case`, but not of `Patient Age`."""
+    return bool(_GROUPS.fullmatch(plain(title).replace("instance", "")))
+
+
+def is_called(title: str, name: str | None) -> bool:
+    return bool(name) and (title == name or plain(title) == plain(name or "") != "")
 
 
 def find(header: Sequence[str], width: int, name: str, key: str, table: object) -> int:

@@ -96,6 +96,33 @@ def _called(entries: list[Entry], name: str) -> list[Entry]:
     return [entry for entry in entries if _key(_name(entry)) == _key(name)]
 
 
+def _is_group(entry: Entry, options: ReadOptions) -> bool:
+    return columns.is_called(_key(_name(entry)), options.group_by and _key(options.group_by))
+
+
+def _title(entry: Entry, options: ReadOptions) -> str:
+    return str(options.group_by) if _is_group(entry, options) else _key(_name(entry))
+
+
+def _columns(pair: _Pair, count: int, options: ReadOptions) -> dict[str, list[str]]:
+    """The other arrays that have a value for each image."""
+    found = {}
+    for entry in pair.beside:
+        if entry is not pair.labels and entry.is_vector and math.prod(entry.shape) == count:
+            try:
+                found[_title(entry, options)] = _texts(entry)
+            except errors.UserError:
+                if _is_group(entry, options):
+                    raise
+    return found
+
+
+def _texts(entry: Entry) -> list[str]:
+    values = entry.load().ravel()
+    values = np.char.decode(values, "utf-8", "replace") if values.dtype.kind == "S" else values
+    return values.astype(str).tolist()
+
+
 def _images_in(entries: list[Entry], options: ReadOptions) -> Entry | None:
     if options.file_column:
         return next(iter(_called(entries, options.file_column)), None)
@@ -112,6 +139,7 @@ def _labels_in(entries: list[Entry], images: Entry, options: ReadOptions) -> Ent
         return next(iter(_called(entries, ",".join(options.label_column))), None)
     counts = (images.shape[0], images.shape[-1])
     others = [e for e in entries if e is not images and _name(e) != options.split_column]
+    others = [entry for entry in others if not _is_group(entry, options)]
     named = [entry for entry in others if _kind_in(_name(entry)) == "labels"]
     fitting = [entry for entry in named if set(entry.shape) & set(counts)] or named
     vectors = [entry for entry in fitting if entry.is_vector]
@@ -145,6 +173,10 @@ def _pairs(source: Source, entries: list[Entry], options: ReadOptions) -> Iterat
             near = families.going_with(source, path, others) or others
             beside = [entry for other in near for entry in loose[other, split]]
             labels = _labels_in(beside, found, options)
+            apart = (
+                entry for other in others if other not in near for entry in loose[other, split]
+            )
+            beside += [entry for entry in apart if _is_group(entry, options)]
         if labels is not None:
             yield _Pair(split, found, labels, beside)
 
@@ -158,7 +190,7 @@ def _one_image(entry: Entry) -> np.ndarray:
     return as_images(entry.load()[None], entry.path)[0]
 
 
-def _single_images(source: Source, pairs: list[_Pair]) -> Iterator[base.Part]:
+def _single_images(source: Source, pairs: list[_Pair], options: ReadOptions) -> Iterator[base.Part]:
     """Files of one image each."""
     for split in dict.fromkeys(pair.split for pair in pairs):
         own = [pair for pair in pairs if pair.split == split]
@@ -171,7 +203,12 @@ def _single_images(source: Source, pairs: list[_Pair]) -> Iterator[base.Part]:
         version = signature(paths) + own[0].images.name
         encoded = base.Encoded(len(own), functools.partial(iter, items), version)
         names = [source.names[path] for path in paths]
-        yield base.Part(split, encoded, np.concatenate(labels), source.path, names)
+        cells: dict[str, list[str]] = {}
+        for row, pair in enumerate(own):
+            for e in pair.beside:
+                if e.is_vector and (_is_group(e, options) or columns.names_groups(_name(e))):
+                    cells.setdefault(_title(e, options), [""] * len(own))[row] = " ".join(_texts(e))
+        yield base.Part(split, encoded, np.concatenate(labels), source.path, names, cells)
 
 
 def _parts(pair: _Pair, is_matlab: bool, options: ReadOptions) -> list[base.Part]:
@@ -186,7 +223,7 @@ def _parts(pair: _Pair, is_matlab: bool, options: ReadOptions) -> list[base.Part
     images = as_images(np.moveaxis(array, axis, 0), f"{path} ({_name(pair.images)})")
     if _SVHN.fullmatch(path.name) and labels.dtype.kind == "i" and labels.all():
         labels = np.where(labels == 10, 0, labels)  # SVHN's 10 is the digit 0.
-    part = base.Part(pair.split, images, labels, path)
+    part = base.Part(pair.split, images, labels, path, None, _columns(pair, len(labels), options))
     named = _called(pair.beside, options.split_column or "split")
     if options.split_column and not named:
         raise errors.UserError(f"data.split_column: {path} has no array {options.split_column!r}.")
@@ -236,11 +273,12 @@ def read(source: Source, paths: list[Path], options: ReadOptions) -> base.Readin
         families.refuse_several(source, list(partners), options, partners)
     pairs = [pair._replace(split="train") if pair.split == "extra" else pair for pair in pairs]
     reading = base.Reading(str(containers.kind_of(source.heads[pairs[0].images.path])))
-    reading.parts += _single_images(source, list(filter(_is_one_image, pairs)))
+    reading.parts += _single_images(source, list(filter(_is_one_image, pairs)), options)
     for pair in pairs:
         if not _is_one_image(pair):
             reading.parts += _parts(pair, reading.format == containers.MATLAB, options)
     used = [e for pair in pairs for e in (pair.images, pair.labels) if isinstance(e, Entry)]
+    used += [entry for pair in pairs for entry in pair.beside if _is_group(entry, options)]
     reading.notes.append(f"Arrays: {errors.listed(dict.fromkeys(map(_name, used)), 6)}.")
     for entry in entries:
         if _kind_in(_name(entry)) == "names" and entry.is_vector:

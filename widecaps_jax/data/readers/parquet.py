@@ -88,7 +88,8 @@ def _read_file(
     texts = {name: ["" if c is None else str(c) for c in column] for name, column in cells.items()}
     header, lines = list(cells), range(1, table.metadata.num_rows + 1)
     chosen = [header[c] for c in columns.find_labels(header, 0, options.label_column, path)]
-    label, *more = chosen or [_column(path, "label_column", _LABEL_COLUMNS, header)]
+    possible = [name for name in header if not columns.is_called(name, options.group_by)]
+    label, *more = chosen or [_column(path, "label_column", _LABEL_COLUMNS, possible)]
     values = (
         columns.one_hot(chosen, [texts[c] for c in chosen], lines, path) if more else cells[label]
     )

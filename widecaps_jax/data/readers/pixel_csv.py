@@ -132,6 +132,7 @@ def _layout(path: Path, options: ReadOptions) -> _Layout:
         known = (*columns.INDEXES, *columns.SPLITS)
         others = {c for c, name in enumerate(header) if columns.plain(name) in known}
         others |= {c for c in range(len(first)) if not header and not any(first[: c + 1])}
+        others |= {c for c, name in enumerate(header) if columns.is_called(name, options.group_by)}
         if options.split_column:
             others.add(columns.find(header, width, options.split_column, "split_column", path))
         labels = columns.find_labels(header, width, options.label_column, path)
@@ -215,6 +216,7 @@ def _label_columns(path: Path, layout: _Layout, options: ReadOptions) -> list[in
         return layout.others[-1:]
     known = (*columns.INDEXES, *columns.SPLITS, columns.plain(options.split_column or ""))
     left = [c for c in layout.others if columns.plain(header[c]) not in (*known, "imageid")]
+    left = [c for c in left if not columns.is_called(header[c], options.group_by)]
     if len(left) > 1:
         names = tuple(header[c] for c in left)
         first = _start(path)

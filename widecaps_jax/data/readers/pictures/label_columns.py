@@ -87,10 +87,11 @@ def _once_a_line(alike: list[Listing], column: int) -> list[str]:
     return [cell for cells in lines for cell in cells.values()]
 
 
-def _of_alike(alike: list[Listing]) -> Iterator[Candidate]:
+def _of_alike(alike: list[Listing], options: ReadOptions) -> Iterator[Candidate]:
     """For tables with the same columns."""
     first = alike[0]
     others = [c for c in range(first.width) if c not in (first.file, first.split)]
+    others = [c for c in others if not columns.is_called(first.title(c), options.group_by)]
     cells = {c: [cell for listing in alike for cell in listing.column(c)] for c in others}
     if named := [c for c in columns.named_labels(first.header) if c in cells]:
         filled = [c for c in named if any(cells[c])] or named
@@ -145,7 +146,7 @@ def candidates(listings: Sequence[Listing], options: ReadOptions) -> list[Candid
     alike = collections.defaultdict(list)
     for listing in listings:
         alike[(*listing.header, listing.width, listing.file, listing.split)].append(listing)
-    found = [list(_of_alike(group)) for group in alike.values()]
+    found = [list(_of_alike(group, options)) for group in alike.values()]
     unsure = [candidate for group in found for candidate in group if not candidate.is_sure]
     found = [[_beside(candidate, unsure) for candidate in group] for group in found]
     sure = [own for group in found if (own := [c for c in group if c.is_sure])]

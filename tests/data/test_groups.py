@@ -1,0 +1,181 @@
+"""Groups stay in one split, and data that needs them draws a warning."""
+
+import dataclasses
+import re
+import shlex
+
+import h5py
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+import scipy.io
+
+from tests import helpers
+from tests.data import writers as w
+from tests.data.downloads import Download, refusal
+from widecaps_jax import UserError
+from widecaps_jax.config import default_config, updated
+from widecaps_jax.data import Dataset, Split, description, given, load_dataset
+from widecaps_jax.runs import datasets, stored_preview
+
+_rng = np.random.default_rng(0)
+PATIENT = np.repeat(np.arange(30), 4)
+LABELS = _rng.permutation(np.arange(30) % 2)[PATIENT]
+IMAGES = (
+    _rng.integers(0, 240, (30, 8, 8, 1))[PATIENT] + _rng.integers(0, 9, (120, 8, 8, 1))
+).astype("u1")
+IDS = [f"p{patient:02}" for patient in PATIENT]
+WHOSE = {image.tobytes(): name for image, name in zip(IMAGES, IDS, strict=True)}
+
+
+def table(root, name="{i}.png", **columns):
+    names = [name.format(i=i, id=IDS[i]) for i in range(120)]
+    for file, image in zip(names, IMAGES, strict=True):
+        w.put(root / file, w.encoded(image))
+    rows = zip(names, LABELS, *columns.values(), strict=True)
+    Download(root).table("labels.csv", [("file", "label", *columns), *rows])
+    return root
+
+
+def pixel_csv(root):
+    rows = [(p, y, *x.ravel()) for p, y, x in zip(IDS, LABELS, IMAGES, strict=True)]
+    Download(root).table("a.csv", [("who", "kind", *(f"pixel{i}" for i in range(64))), *rows])
+
+
+def parquet(root):
+    pq.write_table(
+        pa.table({"image": list(map(w.encoded, IMAGES)), "kind": LABELS, "who": IDS}),
+        root / "a.parquet",
+    )
+
+
+def hdf5(root):
+    with h5py.File(root / "a.h5", "w") as file:
+        file.update(images=IMAGES, kind=LABELS, who=np.array(IDS, "S"))
+
+
+def one_image_a_file(root):
+    for i, image in enumerate(IMAGES):
+        record = {"image": image[..., 0], "label": LABELS[i], "who": IDS[i]}
+        scipy.io.savemat(root / f"{i}.mat", {"record": record})
+
+
+def npy(root):
+    for name, array in {"images": IMAGES, "labels": LABELS, "who": IDS}.items():
+        np.save(root / name, array)
+
+
+def prepared(dataset, **keys):
+    changes = {f"data.{key}": value for key, value in keys.items()}
+    return datasets.prepared(dataset, updated(default_config(), changes))[0]
+
+
+def assert_apart(dataset):
+    owners = [[WHOSE[x.tobytes()] for x in split.images] for split in dataset.splits.values()]
+    assert owners == [list(split.groups) for split in dataset.splits.values()]
+    assert sum(len(set(own)) for own in owners) == 30 and sum(map(len, owners)) == 120
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda root: table(root, Who=IDS),
+        lambda root: np.savez(root / "a.npz", x=IMAGES, y=LABELS, who=IDS),
+        *(pixel_csv, parquet, hdf5, npy, one_image_a_file),
+    ],
+)
+def test_a_group_stays_in_one_split(write, tmp_path):
+    write(tmp_path)
+    dataset = prepared(load_dataset(tmp_path, group_by="who"), validation_fraction=0.25)
+    assert_apart(dataset)
+    assert [np.bincount(s.labels).tolist() for s in dataset.splits.values()] == [
+        [36, 36],
+        [12, 12],
+        [12, 12],
+    ]
+    assert "(24 images in 6 groups)" in dataset.split_method and "by who" in dataset.split_method
+    assert description.leak_warnings(dataset) == []
+
+
+@pytest.mark.parametrize(
+    ("name", "columns"),
+    [
+        ("{i}.png", {"patient_id": IDS, "sex": PATIENT % 2, "Patient Age": 20 + PATIENT}),
+        ("{i}.png", {"source": IDS, "site_id": PATIENT % 10}),
+        ("{id}_slice{i}.png", {}),
+        ("scans/{id}/{i}.png", {}),
+    ],
+)
+def test_the_warning_names_a_flag_that_ends_it(name, columns, tmp_path):
+    shared, near = description.leak_warnings(load_dataset(table(tmp_path, name, **columns)))
+    assert shared.startswith("24 of 24 test images share")
+    assert near.startswith("24 of 24 test images have a near-copy")
+    [group_by] = shlex.split(re.search(r"group_by=(.*)\.$", shared)[1])
+    assert_apart(load_dataset(tmp_path, group_by=group_by))
+
+
+def test_near_copies_need_no_column_and_look_alikes_are_none(tmp_path, data_path):
+    np.savez(tmp_path / "a.npz", x=IMAGES, y=LABELS)
+    [near] = description.leak_warnings(load_dataset(tmp_path))
+    rows = [int(row) for row in re.findall(r"data\[(\d+)]", near)]
+    assert IDS[rows[0]] == IDS[rows[1]] and "--config.data.group_by=" in near
+    assert description.leak_warnings(load_dataset(data_path)) == []
+
+
+def test_given_splits_that_share_groups_are_refused_unless_pooled(tmp_path):
+    table(tmp_path, who=IDS, split=["train", "train", "train", "test"] * 30)
+    assert "share 30 of its groups" in str(refusal(tmp_path, group_by="who"))
+    config = updated(default_config(), {"data.path": str(tmp_path), "data.group_by": "who"})
+    with pytest.raises(UserError, match=r"data\.folds=5"):
+        datasets.load_for(config)
+    assert_apart(prepared(datasets.read(config), folds=5, validation_fraction=0.1))
+
+
+@pytest.mark.parametrize(
+    ("group_by", "message"),
+    [
+        ("whom", "no column 'whom'. Its columns are file, label, gap, one"),
+        ("(", "no regular expression"),
+        (r"\d+", "needs parentheses"),
+        ("gap", "no group to 1 of 120 images: 0.png"),
+        (r"^(1\d*)", "no group to 89 of 120"),
+        ("one", "1 group (a) cannot give a test split"),
+    ],
+)
+def test_bad_groups(group_by, message, tmp_path):
+    table(tmp_path, gap=["", *IDS[1:]], one="a" * 120)
+    assert message in str(refusal(tmp_path, group_by=group_by))
+
+
+def test_a_class_in_one_group_is_trained_on_and_named(tmp_path):
+    np.savez(tmp_path / "a.npz", x=IMAGES, y=np.where(PATIENT == 3, 2, LABELS), who=IDS)
+    dataset = prepared(load_dataset(tmp_path, group_by="who"), validation_fraction=0.5)
+    assert (dataset.train.labels == 2).sum() == 4
+    [warning] = description.class_warnings(dataset)
+    assert "one group each" in warning and "'2'" in warning
+
+
+def test_groups_of_a_dataset_from_python():
+    def built(**extra):
+        whole = Split(IMAGES, LABELS, **extra)
+        return Dataset(["a", "b"], whole.take(np.arange(80)), None, whole.take(np.arange(80, 120)))
+
+    by_column = given.checked(built(columns={"who": np.array(IDS)}))
+    assert_apart(prepared(by_column, group_by="who", validation_fraction=0.2))
+    assert_apart(prepared(given.checked(dataset := built(groups=np.array(IDS))), folds=3))
+    for groups in (None, [1, 2], [None] * 40):
+        with pytest.raises(UserError, match="test split"):
+            given.checked(
+                dataclasses.replace(dataset, test=Split(IMAGES[80:], LABELS[80:], groups=groups))
+            )
+
+
+def test_a_run_keeps_the_warnings_and_the_method(tmp_path, data_path):
+    dataset = load_dataset(data_path)
+    for warnings in ([], ["Mind this."]):
+        stored_preview.save(tmp_path, dataset, warnings)
+        stored = stored_preview.load(tmp_path)
+        assert (stored.warnings, stored.split_method) == (warnings, dataset.split_method)
+    older = stored_preview.load(helpers.ROOT / "tests/fixtures/format2/own")
+    assert older.lines and (older.warnings, older.split_method) == ([], "")
