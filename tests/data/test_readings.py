@@ -124,10 +124,11 @@ def test_one_hot_columns_with_a_row_that_has_no_mark(d):
     follow(d)
 
 
-def test_a_row_with_two_marks_is_refused(d):
+def test_a_row_with_two_marks_is_refused_where_one_class_is_asked_for(d):
     listed(d, ["file", "a", "b"], lambda name, label, i: [name, label, int(i < 3)], "01")
-    assert "line 3 marks both 'a' and 'b'" in str(refusal(d.root, label_column="a,b"))
-    follow(d, 1)
+    error = refusal(d.root, label_column="a,b", label_separator="")
+    assert "line 3 marks both 'a' and 'b'" in str(error)
+    d.check(load_dataset(d.root, label_column="a"))
 
 
 def test_a_table_and_folders_that_disagree_are_both_shown(d):

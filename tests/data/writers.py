@@ -228,7 +228,7 @@ def frame(record):
     return length + tfrecord._checksum(length) + record + tfrecord._checksum(record)
 
 
-def tfds(root, data, file_format, angles=None):
+def tfds(root, data, file_format, angles=None, lists=False):
     """Prepares `stripes` under the data folder `root`.
 
     `angles` gives further features: each one's number of classes, and two values that take turns.
@@ -241,9 +241,10 @@ def tfds(root, data, file_format, angles=None):
         VERSION = library.core.Version("1.0.0")
 
         def _info(self):
+            label = library.features.ClassLabel(names=NAMES)
             features = {
                 "image": library.features.Image(),
-                "label_category": library.features.ClassLabel(names=NAMES),
+                "label_category": library.features.Sequence(label) if lists else label,
                 **{k: library.features.ClassLabel(num_classes=n) for k, (n, _) in angles.items()},
             }
             return library.core.DatasetInfo(

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from widecaps_jax import errors, text
-from widecaps_jax.data import Split, loading, options
+from widecaps_jax.data import Split, grouping, label_sets, loading, options, splitting
 from widecaps_jax.data.format1 import loading as format1
 from widecaps_jax.data.readers.base import Reading
 from widecaps_jax.log import log
@@ -18,25 +18,68 @@ from widecaps_jax.runs.model import Model
 
 def _read(model: Model, path: str, overrides: Mapping[str, Any]) -> tuple[list[str], Split]:
     """Unless the user says how, in the way of the run's own data, where that fits."""
-    data = model.config.data
+    data, info = model.config.data, model.info
+    given = {key.removeprefix("data."): value for key, value in overrides.items()}
+    separator = data.label_separator if info.label_lists else ""
+    general = {
+        "label_separator": separator or label_sets.USUAL if info.multilabel else separator,
+        "minus_one_means": data.minus_one_means,
+    } | {key: given.pop(key) for key in options.FOR_ANY_FORMAT & given.keys()}
 
     def examples(reading: Reading) -> tuple[list[str], Split]:
-        found = loading.examples_of(
-            path, reading, model.input_shapes, model.info.scale, data.name, options.ReadOptions()
-        )
+        how = options.ReadOptions.of(**general)
+        found = loading.examples_of(path, reading, model.input_shapes, info.scale, data.name, how)
         log.info("%s", text.one_line(" ".join([f"Read as: {reading.format}.", *reading.notes])))
         return found
 
-    own = {key: data[key] for key in options.KEYS if key not in ("svhn_extra", "norb_viewpoints")}
+    def read(keys: Mapping[str, Any]) -> Reading:
+        how = options.ReadOptions.of(**{"group_by": data.group_by, **keys, **general})
+        return loading.read(path, how)
+
+    unused = {"svhn_extra", "norb_viewpoints", *options.FOR_ANY_FORMAT}
+    own = {key: data[key] for key in options.KEYS if key not in unused}
     with contextlib.suppress(errors.UserError):
-        if not overrides and any(value is not None for value in own.values()):
-            return examples(loading.read(path, options.ReadOptions.of(**own)))
-        if not overrides and not model.info.pixel_type:
+        if not given and any(value is not None for value in own.values()):
+            return examples(read(own))
+        if not overrides and not info.pixel_type:
             reading = format1.read(path, options.ReadOptions())
             if set((found := examples(reading))[0]) <= set(model.class_names):
                 return found
-    given = {key.removeprefix("data."): value for key, value in overrides.items()}
-    return examples(loading.read(path, options.ReadOptions.of(**given)))
+    return examples(read(given))
+
+
+def _with_groups(split: Split, group_by: str | None) -> Split:
+    """Other data need not have the run's kind of groups."""
+    try:
+        return grouping.grouped(split, group_by)
+    except errors.UserError as error:
+        log.warning("%s", text.one_line(f"Images count as independent of each other. {error}"))
+        return split
+
+
+def _matched(model: Model, path: str, names: list[str], labels: np.ndarray) -> np.ndarray:
+    """The labels as the model has them."""
+    index = {name: i for i, name in enumerate(model.class_names)}
+    present = np.flatnonzero(splitting.counts(labels, len(names)))
+    if unknown := [repr(names[i]) for i in present if names[i] not in index]:
+        raise errors.UserError(
+            f"{path} has classes that the model lacks: {errors.listed(unknown)}. The model's are "
+            f"{errors.listed(map(repr, model.class_names), 20)}."
+        )
+    places = np.array([index.get(name, -1) for name in names], int)
+    if not model.info.multilabel:
+        if labels.ndim == 2:
+            raise errors.UserError(
+                f"{path} gives {(labels.sum(1) != 1).sum():,} images several classes or none, but "
+                "the model chooses one class an image. Leave them out, or train on such data."
+            )
+        return places[labels]
+    if unnamed := [repr(name) for name in index if name not in names]:
+        log.warning("%s never names %s: taken as absent.", path, errors.listed(unnamed))
+    marks = np.zeros((len(labels), len(model.class_names)), np.int32)
+    for i in present.tolist():
+        marks[splitting.having(labels, i), places[i]] = 1
+    return marks
 
 
 def examples_for(
@@ -62,23 +105,19 @@ def examples_for(
             raise errors.UserError(
                 f"{error} If the run's data has moved, give --data=PATH."
             ) from error
-        if not model.config.data.path:  # A weights file may come from another copy of the data.
+        source = model.config.data.path or (model.info.by_name and model.config.data.name)
+        if not source:  # A weights file that was trained on some other copy of the data.
             if (info.class_names, info.examples) != (model.class_names, model.info.examples):
                 raise errors.UserError(
                     f"The model was not trained on {model.config.data.name}: add --data=PATH."
                 )
         elif info.changes_from(model.info, None):
             raise errors.UserError(
-                f"{model.config.data.path} has changed since training, so its test split is not "
+                f"{source} has changed since training, so its test split is not "
                 "the run's. To evaluate on it anyway, give it as --data=PATH."
             )
         return dataset.test
     names, split = _read(model, loading.absolute(path), overrides or {})
-    index = {name: i for i, name in enumerate(model.class_names)}
-    if unknown := [repr(names[i]) for i in np.unique(split.labels) if names[i] not in index]:
-        raise errors.UserError(
-            f"{path} has classes that the model lacks: {errors.listed(unknown)}. The model's are "
-            f"{errors.listed(map(repr, model.class_names), 20)}."
-        )
-    labels = np.array([index.get(name, -1) for name in names])[split.labels]
-    return dataclasses.replace(split, labels=labels)
+    if "data.group_by" not in (overrides or {}):
+        split = _with_groups(split, model.config.data.group_by)
+    return dataclasses.replace(split, labels=_matched(model, path, names, split.labels))

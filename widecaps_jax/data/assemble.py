@@ -5,14 +5,12 @@ import dataclasses
 import functools
 import hashlib
 import math
-import re
-import unicodedata
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from widecaps_jax import errors, text
-from widecaps_jax.data import cache, grouping, limits, scale, splitting
+from widecaps_jax import errors
+from widecaps_jax.data import cache, classes, grouping, scale, splitting
 from widecaps_jax.data.dataset import Split, Stock, places
 from widecaps_jax.data.options import ReadOptions
 from widecaps_jax.data.readers.base import Encoded, Part, Reading
@@ -28,33 +26,6 @@ class Assembled(NamedTuple):
     splits: dict[str | None, Split]
     scale: scale.Scale
     stock: Stock
-
-
-def class_order(name: str) -> tuple[bool, float, str]:
-    """Numbers sort as numbers, before other names, which sort as text."""
-    number = re.fullmatch(r"-?[0-9]+(\.[0-9]+)?", name)
-    return (not number, float(name) if number else 0, name)
-
-
-def clean_name(label: Any) -> str:
-    """The same name however a system encodes its accents, and always printable."""
-    return unicodedata.normalize("NFC", text.printable(str(label)))
-
-
-def _indexed(reading: Reading, parts: list[Part]) -> tuple[list[str], list[np.ndarray]]:
-    """The class names, and each part's labels as indices into them."""
-    if reading.class_names and all(part.labels.dtype.kind in "iu" for part in parts):
-        names = [clean_name(name) for name in reading.class_names]
-        for part in parts:
-            if (outside := part.labels[(part.labels < 0) | (part.labels >= len(names))]).size:
-                raise errors.UserError(
-                    f"{part.origin} has the label {outside[0]}, but only {len(names)} class names."
-                )
-        return names, [part.labels for part in parts]
-    distinct = [np.unique(part.labels, return_inverse=True) for part in parts]
-    names = sorted({clean_name(v) for values, _ in distinct for v in values}, key=class_order)
-    index = {name: i for i, name in enumerate(names)}
-    return names, [np.array([index[clean_name(v)] for v in values])[i] for values, i in distinct]
 
 
 def _encoded(images: np.ndarray | Encoded) -> Encoded:
@@ -143,12 +114,7 @@ def assemble(
             raise errors.UserError(f"The {part.split or 'only'} split is empty: {part.origin}.")
     if not parts:
         raise errors.UserError(" ".join([f"{origin} holds no labelled images.", *reading.notes]))
-    names, indexed = _indexed(reading, parts)
-    if len(names) > limits.CLASSES:
-        raise errors.UserError(
-            f"{origin} has {len(names):,} classes; the limit is {limits.CLASSES:,}. "
-            "Is the label column the right one?"
-        )
+    names, indexed = classes.indexed(origin, reading, parts, options)
     whole = _described(parts, np.concatenate(indexed).astype(np.int32))
     whole = grouping.grouped(whole, options.group_by)
     kinds = np.repeat([_ORDER.index(part.split) for part in parts], [len(i) for i in indexed])

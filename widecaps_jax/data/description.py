@@ -58,6 +58,16 @@ def summary(dataset: Dataset) -> dict[str, Any]:
     }
 
 
+def _several(dataset: Dataset) -> list[str]:
+    if not dataset.multilabel:
+        return []
+    each = np.concatenate([split.labels.sum(1) for split in dataset.splits.values()])
+    return [
+        f"Several labels an image: {(each == 0).sum():,} images have no class, "
+        f"{(each == 1).sum():,} have one, and {(each > 1).sum():,} have more."
+    ]
+
+
 def describe(dataset: Dataset) -> list[str]:
     """Lines for a terminal: the format and sizes, the classes, splits, pixels and notes."""
     sizes = ", ".join(f"{len(split):,} {name}" for name, split in dataset.splits.items())
@@ -68,6 +78,7 @@ def describe(dataset: Dataset) -> list[str]:
     lines = [
         f"Data: {dataset.format}; {sizes} images of {_times(dataset.image_shape)}.",
         f"{len(counts)} classes ({'/'.join(dataset.splits)}): {listed(classes, _LISTED_CLASSES)}.",
+        *_several(dataset),
         dataset.split_method,
         *_pixels(dataset),
         *dataset.notes,

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from widecaps_jax import errors
+from widecaps_jax.data import label_sets
 from widecaps_jax.data.dataset import Dataset, Split
 
 
@@ -73,9 +74,9 @@ def checked(dataset: Dataset) -> Dataset:
             f"Split(images, labels), not a {type(dataset).__name__}."
         )
     splits = {name: _checked_split(name, split, dataset) for name, split in dataset.splits.items()}
-    if all(s.labels.ndim == 2 and (s.labels.sum(1) == 1).all() for s in splits.values()):
-        splits = {
-            name: dataclasses.replace(split, labels=split.labels.argmax(1).astype(np.int32))
-            for name, split in splits.items()
-        }
+    labels = label_sets.plainest([split.labels for split in splits.values()])
+    splits = {
+        name: dataclasses.replace(split, labels=own)
+        for (name, split), own in zip(splits.items(), labels, strict=True)
+    }
     return dataclasses.replace(dataset, class_names=list(map(str, dataset.class_names)), **splits)  # type: ignore[arg-type]

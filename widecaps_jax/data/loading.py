@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from widecaps_jax import errors, files
-from widecaps_jax.data import assemble, cache, decode, grouping, named, readers, scale
+from widecaps_jax.data import assemble, cache, decode, grouping, named, readers, scale, splitting
 from widecaps_jax.data.dataset import Dataset, Split
 from widecaps_jax.data.options import ReadOptions, Several
 from widecaps_jax.data.readers import tfds
@@ -30,13 +30,16 @@ def read(path: str, options: ReadOptions) -> Reading:
 
 
 def _check_classes(path: str, names: list[str], train: Split, others: dict[str, Split]) -> None:
-    known = np.unique(train.labels)
+    """With several labels an image, training may lack a rare class; that draws a warning."""
+    known = np.flatnonzero(splitting.counts(train.labels, len(names)))
+    if not len(known):
+        raise errors.UserError(f"No training image of {path} has a class.")
     if len(known) < 2:
         raise errors.UserError(
             f"{path} has only one class to train on, {names[known[0]]!r}. At least two are needed."
         )
     for split_name, split in others.items():
-        if len(unknown := np.setdiff1d(split.labels, known)):
+        if split.labels.ndim == 1 and len(unknown := np.setdiff1d(split.labels, known)):
             raise errors.UserError(
                 f"The {split_name} split of {path} has classes that training lacks: "
                 f"{errors.listed(repr(names[i]) for i in unknown)}."
@@ -117,6 +120,8 @@ def load_dataset(
     exclude: Several = None,
     window: Sequence[float] | str | None = None,
     group_by: str | None = None,
+    label_separator: str | None = None,
+    minus_one_means: str | None = None,
 ) -> Dataset:
     """Reads a file, archive or folder in any supported format, or `tfds:NAME`.
 
@@ -126,7 +131,8 @@ def load_dataset(
         skip_bad_files: Leave out images that cannot be decoded, instead of refusing the data.
         svhn_extra: Add SVHN's `extra` images to the training split.
         norb_viewpoints: "azimuth" or "elevation": train on some of smallNORB's, test on the rest.
-        label_column: The column or array of labels, by name or number from 1; or one-hot columns.
+        label_column: The column or array of labels, by name or number from 1; or columns of 0
+            and 1, one for each class.
         file_column: The column or array that holds the images, or their file names.
         split_column: The column or array that gives each image's split. "" is none.
         label_pattern: A regular expression for file names or paths. Its first group is the class.
@@ -135,6 +141,9 @@ def load_dataset(
         window: The stored values that become black and white. None: from the training images.
         group_by: A column, or a regular expression for paths, that names each image's group, such
             as its patient. A group stays in one split.
+        label_separator: What parts several classes in one cell, such as ";" or "space". None is
+            "|". With "", a cell is one class.
+        minus_one_means: "absent" or "present": what -1 says of a class in columns of 0 and 1.
 
     Raises:
         UserError: The data is bad, or can be read in several ways. The message gives the settings
@@ -150,6 +159,8 @@ def load_dataset(
         include=include,
         exclude=exclude,
         group_by=group_by,
+        label_separator=label_separator,
+        minus_one_means=minus_one_means,
     )
     dataset = dataset_at(path, image_size, window, skip_bad_files, options)
     grouping.refuse_shared(dataset)

@@ -11,7 +11,8 @@ from widecaps_jax import errors, text
 
 Several = str | Sequence[str] | None
 _SHOWN_CHOICES = 8
-_FOR_ANY_FORMAT = {"group_by"}
+_CHOICES = {"norb_viewpoints": ("azimuth", "elevation"), "minus_one_means": ("absent", "present")}
+FOR_ANY_FORMAT = {"group_by", "label_separator", "minus_one_means"}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,6 +28,8 @@ class ReadOptions:
     include: tuple[str, ...] = ()
     exclude: tuple[str, ...] = ()
     group_by: str | None = None
+    label_separator: str | None = None
+    minus_one_means: str | None = None
 
     @classmethod
     def of(cls, **given: Any) -> "ReadOptions":
@@ -41,10 +44,9 @@ class ReadOptions:
     def __post_init__(self) -> None:
         if self.label_pattern and self.label_column:
             raise errors.UserError("Set data.label_pattern or data.label_column, not both.")
-        if self.norb_viewpoints not in (None, "azimuth", "elevation"):
-            raise errors.unknown_name(
-                "data.norb_viewpoints", str(self.norb_viewpoints), ("azimuth", "elevation")
-            )
+        for key, known in _CHOICES.items():
+            if (value := getattr(self, key)) not in (None, *known):
+                raise errors.unknown_name(f"data.{key}", str(value), known)
         try:
             re.compile(self.label_pattern or "")
         except re.error as error:
@@ -54,7 +56,7 @@ class ReadOptions:
 
     @property
     def given(self) -> set[str]:
-        return {key for key, value in vars(self).items() if value} - _FOR_ANY_FORMAT
+        return {key for key, value in vars(self).items() if value} - FOR_ANY_FORMAT
 
     def refuse_others(self, applied: Iterable[str], data: str) -> None:
         if others := sorted(self.given - set(applied)):

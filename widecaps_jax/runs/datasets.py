@@ -24,7 +24,8 @@ class DataInfo:
 
     `window` and `pixel_type` make the `scale`. `digest` is of all the data, before any subset is
     taken. Older records lack these, and `statistics`. Their limits were not `stratified`, and did
-    not shorten the validation split.
+    not shorten the validation split; and a cell was one class, not one of `label_lists`.
+    `by_name` says that the data was the download of `data.name`, and not some copy.
     """
 
     class_names: list[str]
@@ -40,6 +41,8 @@ class DataInfo:
     digest: str | None = None
     multilabel: bool = False
     stratified: bool = False
+    label_lists: bool = False
+    by_name: bool = False
 
     @property
     def names_digest(self) -> str:
@@ -137,15 +140,19 @@ def prepared(
         digest=digest,
         multilabel=dataset.multilabel,
         stratified=stratified,
+        label_lists=stored is None or stored.label_lists,
+        by_name=bool(data.name and not data.path),
     )
     return dataset, info
 
 
 def read(config: ConfigDict, stored: DataInfo | None = None) -> Dataset:
-    """All the data that the config names, for `prepared`."""
+    """All the data that the config names, for `prepared`; read as it was for `stored`."""
     data = config.data
     _check_folds(data)
     how = options.ReadOptions.of(**{key: data[key] for key in options.KEYS})
+    if stored and not stored.label_lists:
+        how = dataclasses.replace(how, label_separator="")
     dataset = loading.dataset_at(
         _path(data), data.image_size, data.window, data.skip_bad_files, how
     )

@@ -17,6 +17,7 @@ from widecaps_jax.data.scale import Scale
 from widecaps_jax.data.source import Source
 
 _SCALE = Scale(pixel_type=None)
+_WHOLE_CELLS = ReadOptions(label_separator="")
 
 
 class _Source(Source):
@@ -82,7 +83,7 @@ def read(path: str, options: ReadOptions) -> base.Reading:
     if path.startswith("tfds:") or not Path(path).exists():
         return loading.read(path, ReadOptions())
     try:
-        return _read(Path(path), dataclasses.replace(options, split_column=""))
+        return _read(Path(path), dataclasses.replace(options, split_column="", label_separator=""))
     except (ValueError, LookupError) as error:
         raise errors.UserError(f"{path} cannot be read as it once was: {error}") from error
 
@@ -93,5 +94,5 @@ def load_dataset(
     """None if these rules give no data set."""
     wanted = cache.Wanted(decode.checked_size(image_size), known=_SCALE)
     with contextlib.suppress(errors.UserError):
-        return loading.dataset_of(path, read(path, options), wanted, skip_bad_files, options)
+        return loading.dataset_of(path, read(path, options), wanted, skip_bad_files, _WHOLE_CELLS)
     return None

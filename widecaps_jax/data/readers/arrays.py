@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from widecaps_jax import errors
+from widecaps_jax.data import label_sets
 from widecaps_jax.data.image_files import NO_VOLUMES, band_axis
 
 
@@ -29,14 +30,21 @@ def as_images(array: np.ndarray, origin: Any) -> np.ndarray:
     return np.moveaxis(array, axis + 1, -1)
 
 
-def as_labels(array: np.ndarray, origin: Any) -> np.ndarray:
-    """A column of labels, or one-hot rows, as a vector of integers or strings."""
+def as_labels(array: np.ndarray, origin: Any, minus_one_means: str | None = None) -> np.ndarray:
+    """A column of labels, or one-hot rows, as a vector of integers or strings.
+
+    Rows with several marks, or none, stay rows of 0 and 1.
+    """
     if array.ndim > 1 and set(array.shape[1:]) == {1}:
         array = array.reshape(-1)
     if array.ndim == 2 and array.dtype.kind in "biuf" and array.shape[1]:
-        if not (np.isin(array, (0, 1)).all() and (array.sum(1) == 1).all()):
-            raise errors.UserError(f"{origin} gives an image several labels; each needs just one.")
-        array = array.argmax(1)
+        if others := array[~np.isin(array, (-1, 0, 1))][:1].tolist():
+            raise errors.UserError(
+                f"{origin} gives an image several labels, so each must be 0 or 1 for its class, "
+                f"not {others[0]}."
+            )
+        marks = label_sets.without_minus_one(array, minus_one_means, origin)
+        return marks.argmax(1) if (marks.sum(1) == 1).all() else marks
     if array.ndim != 1:
         raise errors.UserError(f"{origin} holds labels of shape {array.shape}, not one an image.")
     if array.dtype.kind == "f" and not (np.abs(array) < 2**53).all():

@@ -13,7 +13,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import numpy as np
 
 from widecaps_jax import errors
-from widecaps_jax.data import decode
+from widecaps_jax.data import decode, label_sets
 from widecaps_jax.data.options import Choice, question
 from widecaps_jax.data.source import Source
 
@@ -42,7 +42,10 @@ class Encoded(NamedTuple):
 
 @dataclasses.dataclass
 class Part:
-    """Some images of one split (None if the files do not say which), with labels of any type."""
+    """Some images of one split (None if the files do not say which), with labels of any type.
+
+    Labels of two axes are 0 or 1 for each class.
+    """
 
     split: str | None
     images: np.ndarray | Encoded
@@ -63,7 +66,8 @@ class Part:
 class Reading:
     """With `class_names`, labels index them. Without, each distinct label is a class.
 
-    `explained` names the files that are read, or that a note accounts for.
+    `explained` names the files that are read, or that a note accounts for. Labels that are
+    not cells are names of folders or files, which seldom hold lists.
     """
 
     format: str
@@ -71,6 +75,7 @@ class Reading:
     class_names: Sequence[str] | None = None
     notes: list[str] = dataclasses.field(default_factory=list)
     explained: set[str] = dataclasses.field(default_factory=set)
+    labels_are_cells: bool = True
 
     def ignore(self, what: str, names: Collection[Any]) -> None:
         if names:
@@ -101,7 +106,7 @@ def choose(proposals: Sequence[Proposal[T]], problem: str) -> T:
 
 
 def some_classes(labels: Iterable[Any]) -> str:
-    names = sorted(set(map(str, labels)))
+    names = sorted({n for x in set(labels) for n in label_sets.names_in(str(x), "")} - {""})
     return f"{len(names):,} classes: {errors.listed((name[:30] for name in names), 4)}"
 
 

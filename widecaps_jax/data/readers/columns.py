@@ -1,13 +1,16 @@
 """What the headers and cells of a table mean."""
 
 import collections
+import itertools
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 
+import numpy as np
+
 from widecaps_jax import errors
-from widecaps_jax.data import naming
-from widecaps_jax.data.options import Choice, question
+from widecaps_jax.data import label_sets, naming
+from widecaps_jax.data.options import Choice, ReadOptions, question
 
 # Headers, as `plain` spells them. Of two label columns that agree, the earlier here is read.
 LABELS = (
@@ -28,7 +31,7 @@ _KINDS = re.compile(
 _NEVER_A_CLASS = re.compile(r"|n/a|N/A|NaN|#[A-Za-z/0]+[!?]|#N/A|#n/a")
 _NO_NUMBER = re.compile(r"nan|NA|-?inf|null|NULL|None|\?|-")
 _WHOLE_NUMBER = re.compile(r"-?\d+")
-_YES, _NO = ("1", "true", "yes"), ("0", "false", "no")
+_SIGNS = {"1": 1, "true": 1, "yes": 1, "0": 0, "false": 0, "no": 0, "": 0, "-1": -1}
 
 
 class NoColumnError(errors.UserError):
@@ -98,32 +101,50 @@ def labels(cells: Iterable[str]) -> list[str | None]:
     return [names.get(cell) for cell in cells]
 
 
+def classes(cells: Sequence[str], separator: str | None) -> list[str | None]:
+    """As `labels`, but lists stay as they are, and so do empty cells, which may be empty lists."""
+    return [
+        cell if not cell or (separator and separator in cell) else label
+        for cell, label in zip(cells, labels(cells), strict=True)
+    ]
+
+
+def signs(cells: Sequence[str]) -> list[int] | None:
+    """A column of 1, 0 and −1, or the like. None for any other."""
+    values = {cell: _SIGNS.get(_label(cell).lower(), 2) for cell in set(cells)}
+    return None if 2 in values.values() else [values[cell] for cell in cells]
+
+
 def marks(cells: Sequence[str]) -> list[bool] | None:
     """A column of ones and zeros, or the like. None for any other."""
-    values = {cell: _label(cell).lower() for cell in set(cells)}
-    known = all(value in (*_YES, *_NO, "") for value in values.values())
-    return [values[cell] in _YES for cell in cells] if known else None
+    found = signs(cells)
+    return None if found is None or -1 in found else list(map(bool, found))
 
 
-def one_hot(
-    names: Sequence[str], cells: Sequence[Sequence[str]], lines: Sequence[int], table: object
+def marked(
+    names: Sequence[str],
+    cells: Sequence[Sequence[str]],
+    lines: Sequence[int],
+    table: object,
+    options: ReadOptions,
 ) -> list[str | None]:
-    """The name of each row's marked column. None if it has none."""
-    found: list[str | None] = [None] * len(lines)
-    for name, column in zip(names, cells, strict=True):
-        if (marked := marks(column)) is None:
-            raise errors.UserError(
-                f"{table}: the column {name!r} is not 0 or 1, so it is not one of one-hot columns."
+    """The names of each row's marked columns, as one label."""
+    found = list(map(signs, cells))
+    if None in found:
+        raise errors.UserError(
+            f"{table}: the column {names[found.index(None)]!r} is not 0 or 1, so it cannot stand "
+            "for one class among several columns."
+        )
+    rows = label_sets.without_minus_one(np.array(found).T, options.minus_one_means, table)
+    sets = [list(itertools.compress(names, row)) for row in rows.tolist()]
+    for line, own in zip(lines, sets, strict=True):
+        if own[1:] and options.label_separator == "":
+            raise question(
+                f"{table} line {line} marks both {own[0]!r} and {own[1]!r}, but an image is to "
+                "have only one class.",
+                [Choice({"label_column": own[1]}, "images with and without that mark")],
             )
-        for row in (row for row, is_marked in enumerate(marked) if is_marked):
-            if found[row] is not None:
-                raise question(
-                    f"{table} line {lines[row]} marks both {found[row]!r} and {name!r}, and an "
-                    "image can have only one class.",
-                    [Choice({"label_column": name}, "images with and without that mark")],
-                )
-            found[row] = name
-    return found
+    return list(map(label_sets.joined, sets))
 
 
 def is_split_column(name: str, cells: Sequence[str]) -> bool:

@@ -71,13 +71,13 @@ def _key(name: str) -> str:
     return "_".join(naming.other_words(name.rpartition("/")[2])) or name
 
 
-def _labels(entry: Entry, counts: Sequence[int]) -> np.ndarray:
+def _labels(entry: Entry, counts: Sequence[int], minus_one_means: str | None = None) -> np.ndarray:
     array = entry.load()
     if entry.is_vector:
         array = array.reshape(-1)
     elif array.ndim == 2 and len(array) not in counts:
         array = array.T
-    return as_labels(array, f"{entry.path} ({_name(entry)})")
+    return as_labels(array, f"{entry.path} ({_name(entry)})", minus_one_means)
 
 
 def _one(found: list[Entry], key: str, what: str) -> Entry | None:
@@ -217,7 +217,7 @@ def _parts(pair: _Pair, is_matlab: bool, options: ReadOptions) -> list[base.Part
     if isinstance(pair.labels, str):
         labels = np.full(array.shape[axes[0]], pair.labels)
     else:
-        labels = _labels(pair.labels, [array.shape[axis] for axis in axes])
+        labels = _labels(pair.labels, [array.shape[axis] for axis in axes], options.minus_one_means)
     usual = axes[0] if array.ndim > 2 or not is_matlab else 0
     axis = next((axis for axis in axes if array.shape[axis] == len(labels)), usual)
     images = as_images(np.moveaxis(array, axis, 0), f"{path} ({_name(pair.images)})")

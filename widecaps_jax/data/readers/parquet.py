@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from widecaps_jax import errors
-from widecaps_jax.data import decode
+from widecaps_jax.data import decode, label_sets
 from widecaps_jax.data.binary import signature
 from widecaps_jax.data.options import Choice, ReadOptions, question
 from widecaps_jax.data.readers import base, columns
@@ -53,11 +53,28 @@ def _column(path: Path, key: str, usual: tuple[str, ...], possible: list[str]) -
     raise question(problem, [Choice({key: name}, "that column") for name in possible])
 
 
-def _class_names(schema: Any, column: str) -> list[str] | None:
+def _class_names(schema: Any, column: str, of_lists: bool) -> list[str] | None:
     try:
-        return json.loads(schema.metadata[b"huggingface"])["info"]["features"][column]["names"]
-    except (KeyError, TypeError, ValueError):
+        feature = json.loads(schema.metadata[b"huggingface"])["info"]["features"][column]
+        if of_lists:
+            feature = feature[0] if isinstance(feature, list) else feature["feature"]
+        return feature["names"]
+    except (LookupError, TypeError, ValueError):
         return None
+
+
+def _labels(
+    values: list[Any], names: list[str] | None, path: Path, options: ReadOptions
+) -> np.ndarray:
+    """A list holds an image's classes, by number or name, or else a mark for every class."""
+    if values and isinstance(values[0], list):
+        if not all(isinstance(item, str | int | float) for items in values for item in items):
+            raise errors.UserError(f"{path} has lists of labels that are not numbers or names.")
+        if names:
+            return label_sets.as_marks(values, len(names), path)
+        if not label_sets.are_marks(values):
+            return np.array([label_sets.joined(items) or "[]" for items in values])
+    return as_labels(np.array(values), path, options.minus_one_means)
 
 
 def _items(path: Path, column: str, wanted: np.ndarray) -> Iterator[decode.Item]:
@@ -75,7 +92,12 @@ def _items(path: Path, column: str, wanted: np.ndarray) -> Iterator[decode.Item]
 
 
 def _read_file(
-    path: Path, split: str | None, options: ReadOptions, reading: base.Reading, keep_minus: bool
+    path: Path,
+    split: str | None,
+    options: ReadOptions,
+    reading: base.Reading,
+    keep_minus: bool,
+    keep_unmarked: bool,
 ) -> None:
     with _table(path) as table:
         schema = table.schema_arrow
@@ -90,10 +112,12 @@ def _read_file(
     chosen = [header[c] for c in columns.find_labels(header, 0, options.label_column, path)]
     possible = [name for name in header if not columns.is_called(name, options.group_by)]
     label, *more = chosen or [_column(path, "label_column", _LABEL_COLUMNS, possible)]
-    values = (
-        columns.one_hot(chosen, [texts[c] for c in chosen], lines, path) if more else cells[label]
-    )
-    names = None if more else _class_names(schema, label)
+    values = cells[label]
+    if more:
+        values = columns.marked(chosen, [texts[c] for c in chosen], lines, path, options)
+        values = values if keep_unmarked and any(values) else [v or None for v in values]
+    of_lists = options.label_separator != "" and any(isinstance(v, list) for v in values)
+    names = None if more else _class_names(schema, label, of_lists)
     if names and reading.class_names and names != reading.class_names:
         raise errors.UserError(f"{path} has other class names than the files before it.")
     reading.class_names = names or reading.class_names
@@ -111,7 +135,7 @@ def _read_file(
     for own in dict.fromkeys(splits or [split]):
         wanted = labelled & (np.array(splits, object) == own)
         if (rows := np.flatnonzero(wanted)).size or not values:
-            labels = as_labels(np.array([values[row] for row in rows]), path)
+            labels = _labels([values[row] for row in rows], names, path, options)
             version = f"{signature([path])} {image} {hashlib.sha256(wanted.data).hexdigest()}"
             encoded = base.Encoded(
                 len(rows), functools.partial(_items, path, image, wanted), version
@@ -127,7 +151,16 @@ def _read_file(
 def read(
     source: Source, paths: list[Path], options: ReadOptions, keep_minus_one: bool = True
 ) -> base.Reading:
-    reading = base.Reading(NAME)
-    for path in paths:
-        _read_file(path, source.split_of(path), options, reading, keep_minus_one)
-    return reading
+    def attempt(keep_unmarked: bool) -> base.Reading:
+        reading = base.Reading(NAME)
+        for path in paths:
+            split = source.split_of(path)
+            _read_file(path, split, options, reading, keep_minus_one, keep_unmarked)
+        return reading
+
+    if len(options.label_column) < 2:
+        return attempt(keep_unmarked=False)
+    reading = attempt(keep_unmarked=True)
+    labels = (str(label) for part in reading.parts for label in part.labels)
+    is_right = label_sets.are_several(labels, options.label_separator)
+    return reading if is_right else attempt(keep_unmarked=False)

@@ -13,7 +13,7 @@ import numpy as np
 from tqdm import tqdm
 
 from widecaps_jax import errors
-from widecaps_jax.data import image_files, tables
+from widecaps_jax.data import image_files, label_sets, tables
 from widecaps_jax.data.options import Choice, ReadOptions, question
 from widecaps_jax.data.readers import base, columns
 from widecaps_jax.data.source import Source
@@ -220,17 +220,17 @@ def _label_columns(path: Path, layout: _Layout, options: ReadOptions) -> list[in
     if len(left) > 1:
         names = tuple(header[c] for c in left)
         first = _start(path)
-        marked = first and columns.marks([cell for c, cell in enumerate(first[2]) if c in left])
-        choices = [Choice({"label_column": names}, "one-hot columns")] if marked else []
+        marked = first and columns.signs([cell for c, cell in enumerate(first[2]) if c in left])
+        choices = [Choice({"label_column": names}, "a class for each column")] if marked else []
         choices += [Choice({"label_column": name}, "that column") for name in names]
         raise question(f"{path} has several columns that could hold the classes.", choices)
     return left
 
 
 def _parts(
-    path: Path, split: str | None, options: ReadOptions, notes: list[str]
+    path: Path, split: str | None, options: ReadOptions, notes: list[str], blanks: list[str]
 ) -> list[base.Part]:
-    """None at all if the table has no label column."""
+    """None at all if the table has no label column. Adds its first empty label to `blanks`."""
     layout = _layout(path, options)
     if not (chosen := _label_columns(path, layout, options)):
         return []
@@ -240,15 +240,16 @@ def _parts(
     names = {c: layout.header[c] if layout.header else str(c + 1) for c in layout.others}
     cells = {c: [row[i] for row in rows] for i, c in enumerate(layout.others)}
     if len(chosen) > 1:
-        labels = columns.one_hot(
-            [names[c] for c in chosen], [cells[c] for c in chosen], lines, path
+        labels = columns.marked(
+            [names[c] for c in chosen], [cells[c] for c in chosen], lines, path, options
         )
     else:
-        labels = columns.labels(cells[chosen[0]])
+        labels = columns.classes(cells[chosen[0]], options.label_separator)
     if not any(labels):
         return []
     if None in labels:
         raise errors.UserError(f"{path} line {lines[labels.index(None)]} has no label.")
+    blanks += [f"{path} line {lines[labels.index('')]}"] if "" in labels else []
     notes.append(f"Classes: the column {', '.join(repr(names[c]) for c in chosen)} of {path.name}.")
     part = base.Part(
         split, images, np.array(labels), path, None, {names[c]: cells[c] for c in cells}
@@ -268,9 +269,10 @@ def _parts(
 
 def read(source: Source, paths: list[Path], options: ReadOptions) -> base.Reading:
     reading, unlabelled = base.Reading(NAME), []
+    blanks: list[str] = []
     for path in paths:
         try:
-            parts = _parts(path, source.split_of(path), options, reading.notes)
+            parts = _parts(path, source.split_of(path), options, reading.notes, blanks)
         except columns.NoColumnError:
             if source.split_of(path) != "test" or len(paths) == 1:
                 raise
@@ -279,6 +281,12 @@ def read(source: Source, paths: list[Path], options: ReadOptions) -> base.Readin
         unlabelled += [] if parts else [source.names[path]]
     if not reading.parts:
         raise base.NoDataError(f"{paths[0]} has pixels but no label column.")
+    labels = (label for part in reading.parts for label in part.labels.tolist())
+    if blanks and not label_sets.are_several(labels, options.label_separator):
+        raise question(
+            f"{blanks[0]} has no label.",
+            [Choice({"label_separator": label_sets.USUAL}, "lists of classes, which may be empty")],
+        )
     reading.ignore("tables with no label column", unlabelled)
     arrays = [np.asarray(part.images) for part in reading.parts]
     # Text has no type: whole numbers in one file are on the scale of the fractions in another.

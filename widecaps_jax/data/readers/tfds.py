@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from widecaps_jax import errors, files, text
-from widecaps_jax.data import decode
+from widecaps_jax.data import decode, label_sets
 from widecaps_jax.data.binary import signature
 from widecaps_jax.data.naming import split_in
 from widecaps_jax.data.options import ReadOptions
@@ -40,9 +40,16 @@ def _tfds() -> Any:
     return tfds
 
 
+def _is_list(feature: Any) -> bool:
+    return isinstance(feature, _tfds().features.Sequence)
+
+
 def _feature(builder: Any, kind: type, preferred: list[str], given: str | None) -> str:
-    features = builder.info.features
-    names = [name for name in getattr(features, "keys", list)() if isinstance(features[name], kind)]
+    """A list of labels counts if it is asked for, or if there is no single label."""
+    features = dict(getattr(builder.info.features, "items", list)())
+    names = [name for name, feature in features.items() if isinstance(feature, kind)]
+    if kind is _tfds().features.ClassLabel and (given or not names):
+        names += [n for n, f in features.items() if _is_list(f) and isinstance(f.feature, kind)]
     if given and given not in names:
         raise errors.unknown_name(f"{kind.__name__} feature of {builder.name}", given, names)
     if chosen := [name for name in [given or "", *preferred] if name in names] or names:
@@ -74,12 +81,15 @@ def _examples(builder: Any, split: str) -> Iterator[Any]:
 
 
 def _labels(builder: Any, split: str, key: str, version: str) -> np.ndarray:
-    """Cached, since they lie between the images. -1 is unlabelled."""
+    """Cached, since they lie between the images. -1 is unlabelled. Lists become rows of marks."""
     path = files.cache_folder("labels") / f"{version}-{text.slug(key)}.npz"
     with contextlib.suppress(Exception), np.load(path) as stored:  # A zip file checks itself.
         return stored["labels"]
-    found = [[*example[key].int64_list.value, -1][0] for example in _examples(builder, split)]
-    labels = np.array(found, np.int64)
+    found = [list(example[key].int64_list.value) for example in _examples(builder, split)]
+    if _is_list(feature := builder.info.features[key]):
+        labels = label_sets.as_marks(found, feature.num_classes, builder.data_dir)
+    else:
+        labels = np.array([[*own, -1][0] for own in found], np.int64)
     try:
         with files.atomic_path(path) as scratch:
             np.savez(scratch, labels=labels)
@@ -88,9 +98,9 @@ def _labels(builder: Any, split: str, key: str, version: str) -> np.ndarray:
     return labels
 
 
-def _items(builder: Any, split: str, key: str, labels: np.ndarray) -> Iterator[decode.Item]:
+def _items(builder: Any, split: str, key: str, wanted: np.ndarray) -> Iterator[decode.Item]:
     for row, example in enumerate(_examples(builder, split)):
-        if labels[row] >= 0:
+        if wanted[row]:
             content = b"".join(example[key].bytes_list.value)
             yield decode.Stored(f"{builder.name} {split} example {row}", content)
 
@@ -118,14 +128,16 @@ def _read_builder(builder: Any, options: ReadOptions) -> base.Reading:
             continue
         version = signature(map(str, info.filepaths))
         labels = _labels(builder, name, label, version)
-        if unlabelled := np.count_nonzero(labels < 0):
+        # A split in which every list is empty keeps its labels secret.
+        wanted = labels >= 0 if labels.ndim == 1 else np.full(len(labels), labels.any())
+        if unlabelled := np.count_nonzero(~wanted):
             reading.notes.append(f"Ignored {unlabelled:,} unlabelled images of {name!r}.")
         if viewpoints:
             angles = _labels(builder, name, f"label_{viewpoints}", version)
             angles = angles * (2 if viewpoints == "azimuth" else 1)  # TFDS halves the azimuths.
-            labels = np.where(norb.in_protocol(viewpoints, angles, split), labels, -1)
-        if len(known := labels[labels >= 0]):
-            items = functools.partial(_items, builder, name, image, labels)
+            wanted &= norb.in_protocol(viewpoints, angles, split)
+        if len(known := labels[wanted]):
+            items = functools.partial(_items, builder, name, image, wanted)
             encoded = base.Encoded(len(known), items, f"{version} {image} {label} {viewpoints}")
             reading.parts.append(base.Part(split, encoded, known, f"{builder.data_dir} ({name})"))
     return reading

@@ -151,6 +151,7 @@ def read(source: Source, options: ReadOptions) -> base.Reading:
     evidence = labelling.Evidence(images, unusable, tables, split_of, is_complete, options)
     reading.format, labels, notes, used = _labelling(source, evidence, roots)
     reading.notes[:0] = notes
+    reading.labels_are_cells = reading.format == labelling.TABLE
 
     if reading.format != labelling.TABLE and set(by_table.values()) == {"train"}:
         split_of = by_folder  # A list for training, with none beside it, divides nothing.

@@ -1,6 +1,7 @@
 """Which columns of the tables could hold the classes."""
 
 import collections
+import dataclasses
 import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -15,34 +16,40 @@ _MEASURES = re.compile(
     r"|(image|img|original)?(width|height|size)"
 )
 _GROUPS = {"patient", "subject", "lesion", "case", "study", "slide", "group", "fold", "session"}
+_TRAITS = {"sex", "gender", "site", "fold", "view"}
 Cells = list[str | None]
 
 
 class Candidate(NamedTuple):
     """The columns' titles, and the label of each row of each table that has them.
 
-    It is sure if its name says so, or the user, or if the table holds nothing else.
+    It is sure if its name says so, or the user, or if the table holds nothing else. It is alone
+    if neither another column nor the folders could give the classes.
     """
 
     titles: tuple[str, ...]
     labels: list[tuple[Listing, Cells]]
     is_sure: bool
     is_group: bool = False
+    is_alone: bool = False
+    is_multi_hot: bool = False
 
 
-def _read(listing: Listing, chosen: Sequence[int]) -> Cells:
+def _read(listing: Listing, chosen: Sequence[int], options: ReadOptions) -> Cells:
     if len(chosen) == 1:
-        return columns.labels(listing.column(chosen[0]))
+        return columns.classes(listing.column(chosen[0]), options.label_separator)
     titles, cells = [listing.title(c) for c in chosen], [listing.column(c) for c in chosen]
-    return columns.one_hot(titles, cells, listing.lines, listing.path)
+    return columns.marked(titles, cells, listing.lines, listing.path, options)
 
 
-def _candidate(alike: Sequence[Listing], chosen: Sequence[int], is_sure: bool) -> Candidate:
+def _candidate(
+    alike: Sequence[Listing], chosen: Sequence[int], is_sure: bool, options: ReadOptions
+) -> Candidate:
     titles = tuple(map(alike[0].title, chosen))
     is_group = bool(_GROUPS.intersection(naming.words(titles[0].replace("ID", "_id"))))
     is_sure = is_sure and not alike[0].is_indirect
     return Candidate(
-        titles, [(t, _read(t, chosen)) for t in alike], is_sure, is_group and not is_sure
+        titles, [(t, _read(t, chosen, options)) for t in alike], is_sure, is_group and not is_sure
     )
 
 
@@ -71,6 +78,13 @@ def _one_hot(cells: dict[int, list[str]]) -> tuple[list[int], bool]:
     return best, is_whole
 
 
+def _multi_hot(cells: dict[int, list[str]], header: Sequence[str]) -> list[int]:
+    """The columns of marks, if some row has several. A patient's sex is not a class."""
+    signs = {c: own for c, column in cells.items() if (own := columns.signs(column))}
+    signs = {c: own for c, own in signs.items() if not _TRAITS & set(naming.words(header[c]))}
+    return list(signs) if any(row.count(1) > 1 for row in zip(*signs.values(), strict=True)) else []
+
+
 def _may_be_classes(cells: list[str]) -> bool:
     labels = list(filter(None, columns.labels(cells)))
     distinct = set(labels)
@@ -96,7 +110,7 @@ def _of_alike(alike: list[Listing], options: ReadOptions) -> Iterator[Candidate]
     if named := [c for c in columns.named_labels(first.header) if c in cells]:
         filled = [c for c in named if any(cells[c])] or named
         rivals = [c for c in filled[1:] if not base.same_classes(cells[filled[0]], cells[c])]
-        yield from (_candidate(alike, [c], True) for c in (filled[0], *rivals))
+        yield from (_candidate(alike, [c], True, options) for c in (filled[0], *rivals))
         return
     names = {c: columns.plain(first.header[c]) if c < len(first.header) else "?" for c in others}
     cells = {c: cells[c] for c in others if any(cells[c]) and names[c] not in columns.INDEXES}
@@ -109,23 +123,36 @@ def _of_alike(alike: list[Listing], options: ReadOptions) -> Iterator[Candidate]
         c for c in cells if not (is_whole and c in hot) and _may_be_classes(_once_a_line(alike, c))
     ]
     if hot:
-        yield _candidate(alike, hot, not plain)
+        yield _candidate(alike, hot, not plain, options)
+    if first.header and options.label_separator != "" and (many := _multi_hot(cells, first.header)):
+        is_clear = not is_whole and all(columns.marks(cells[c]) for c in many)
+        # Beside other columns it is only offered, so what -1 means can be asked later.
+        lenient = dataclasses.replace(options, minus_one_means="absent") if plain else options
+        yield _candidate(alike, many, False, lenient)._replace(
+            is_group=False, is_multi_hot=is_clear
+        )
     for column in plain:
-        yield _candidate(alike, [column], not first.header and len(plain) == 1)
+        yield _candidate(alike, [column], not first.header and len(plain) == 1, options)
 
 
-def _asked_for(listings: Sequence[Listing], names: tuple[str, ...]) -> Candidate:
-    found, lacking = [], []
+def _asked_for(listings: Sequence[Listing], options: ReadOptions) -> Candidate:
+    names, found, lacking = options.label_column, [], []
     numbered = [t for t in listings if not t.header and t.width > 1 + (t.split is not None)]
     for listing in numbered if numbered and names[0].isdecimal() else listings:
         try:
             chosen = columns.find_labels(listing.header, listing.width, names, listing.path)
-            found.append((listing, _read(listing, chosen)))
+            found.append((listing, _read(listing, chosen, options)))
         except columns.NoColumnError as error:
             lacking.append(error)
     if not found:
         raise lacking[0]
     return Candidate(names, found, True)
+
+
+def multi_hot_alone(found: Sequence[Candidate]) -> Candidate | None:
+    """Columns of marks, if no other column could hold the classes."""
+    titles = {title for candidate in found for title in candidate.titles}
+    return next((c for c in found if c.is_multi_hot and set(c.titles) == titles), None)
 
 
 def _rows(candidate: Candidate) -> int:
@@ -142,7 +169,7 @@ def _beside(candidate: Candidate, unsure: Sequence[Candidate]) -> Candidate:
 def candidates(listings: Sequence[Listing], options: ReadOptions) -> list[Candidate]:
     """Where some are sure, only those. Tables that are each sure of one are read together."""
     if options.label_column:
-        return [_asked_for(listings, options.label_column)]
+        return [_asked_for(listings, options)]
     alike = collections.defaultdict(list)
     for listing in listings:
         alike[(*listing.header, listing.width, listing.file, listing.split)].append(listing)

@@ -8,7 +8,13 @@ from typing import NamedTuple
 from widecaps_jax import errors
 from widecaps_jax.data.options import Choice, ReadOptions
 from widecaps_jax.data.readers import base
-from widecaps_jax.data.readers.pictures import file_names, folders, label_columns, splits
+from widecaps_jax.data.readers.pictures import (
+    file_names,
+    folders,
+    label_columns,
+    splits,
+    table_labels,
+)
 from widecaps_jax.data.readers.pictures.listings import Listing
 
 Labels = dict[str, str]  # By image, in the order of the examples.
@@ -42,28 +48,6 @@ def _agree(labels: Labels, others: Labels) -> bool:
     )
 
 
-def _from_table(candidate: label_columns.Candidate, evidence: Evidence) -> Labels:
-    labels: Labels = {}
-    given_by: dict[str, Listing] = {}
-    for listing, cells in candidate.labels:
-        for image, label in zip(listing.images, cells, strict=True):
-            if label is None or image in evidence.unusable:
-                continue
-            first = given_by.setdefault(image, listing)
-            if labels.setdefault(image, label) != label:
-                who = (
-                    f"{listing.path} labels"
-                    if first is listing
-                    else f"{first.path} and {listing.path} label"
-                )
-                problem = f"{who} {image} both {labels[image]!r} and {label!r}."
-                tables = [listing] if first is listing else [table for table, _ in candidate.labels]
-                raise splits.which_tables(problem, tables, evidence.options)
-    # Unless training has such a class, -1 marks a held-out image as unlabelled.
-    trained = {label for i, label in labels.items() if evidence.splits.get(i) in ("train", None)}
-    return {i: x for i, x in labels.items() if x != "-1" or x in trained or not trained}
-
-
 def _completed(labels: Labels, evidence: Evidence) -> tuple[Labels, list[str]]:
     """Folders give the labels of a split that no table labels."""
     covered = {evidence.splits.get(image) for image in labels}
@@ -88,20 +72,23 @@ def _completed(labels: Labels, evidence: Evidence) -> tuple[Labels, list[str]]:
 def _table_proposal(
     candidate: label_columns.Candidate, evidence: Evidence
 ) -> base.Proposal[Labelling]:
-    labels, notes = _completed(_from_table(candidate, evidence), evidence)
+    labels, remarks = table_labels.of(
+        candidate, evidence.unusable, evidence.splits, evidence.options
+    )
+    labels, notes = _completed(labels, evidence)
     names = [listing.name for listing, _ in candidate.labels]
     tables = errors.listed(names, 3)
     title = errors.listed(map(repr, candidate.titles), 4)
-    source = (
-        f"the {'one-hot columns' if len(candidate.titles) > 1 else 'column'} {title} of {tables}"
-    )
+    source = f"the {'columns' if len(candidate.titles) > 1 else 'column'} {title} of {tables}"
     if not labels:
         notes.append(f"There is no label in {source}.")
     choice = Choice(
         {"label_column": candidate.titles},
         f"{len(labels):,} images in {base.some_classes(labels.values())}",
     )
-    return base.Proposal(Labelling(TABLE, labels, [f"Classes: {source}.", *notes], names), choice)
+    return base.Proposal(
+        Labelling(TABLE, labels, [f"Classes: {source}.", *remarks, *notes], names), choice
+    )
 
 
 def _by_pattern(pattern: str, labels: Labels) -> Labelling:
@@ -135,6 +122,8 @@ def proposals(evidence: Evidence, roots: list[folders.Root]) -> list[base.Propos
     in_classes = [proposal for proposal in by_folder if not proposal.is_guess]
     if in_classes or not all(candidate.is_group for candidate in candidates):
         candidates = [candidate for candidate in candidates if not candidate.is_group]
+    if len(candidates) == 1 and not in_classes:
+        candidates = [candidates[0]._replace(is_alone=True)]
     by_table = _by_tables(candidates, evidence)
     is_sure = any(candidate.is_sure for candidate in candidates)
     by_name = [] if in_classes or is_sure else list(_name_proposals(evidence))
@@ -147,6 +136,8 @@ def proposals(evidence: Evidence, roots: list[folders.Root]) -> list[base.Propos
     if by_table and not in_classes:
         if len(candidates) == 1 and not candidates[0].is_group:
             return by_table
+        if marks := label_columns.multi_hot_alone(candidates):
+            return [_table_proposal(marks, evidence)]
         return [dataclasses.replace(p, is_guess=True) for p in (*by_table, *by_name, *by_folder)]
     return [*by_table, *by_name, *by_folder] if not in_classes else [*by_folder, *by_table]
 
