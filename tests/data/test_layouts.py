@@ -97,7 +97,7 @@ def celeba(d):
     order = ["train", "validation", "test"]
     d.table("list_eval_partition.txt", [(name, order.index(s)) for name, _, s in rows], " ")
     d.table("identity_CelebA.txt", [(row[0], 2880 + i // 2) for i, row in enumerate(rows)], " ")
-    return [3]
+    return [4]
 
 
 @layout

@@ -74,7 +74,7 @@ def _equivariance(folder: RunFolder) -> Section | None:
 def _data(folder: RunFolder, names: list[str]) -> Section | None:
     if not (stored := stored_preview.load(folder.path)):
         return None
-    lines, shown = stored
+    lines, shown = stored.lines, stored.preview
     return {"lines": lines, "sheet": sheet.draw(shown, names)}
 
 

@@ -182,12 +182,12 @@ class Dataset:
         said = []
         for name, split in reversed(self.splits.items()):
             groups = f" in {split.group_count:,} groups" * (split.groups is not None)
-            said.append(f"{name}: {self.origin(name)} ({len(split):,} images{groups})")
+            said.append(f"{name.title()}: {self.origin(name)} ({len(split):,} images{groups}).")
         ending = "No groups were given."
         if self.train.groups is not None:
             by = f" by {self.group_by}" if self.group_by else ""
             ending = f"Each group{by}, such as {self.train.groups[0]}, lies in one split."
-        return f"Split into {'; '.join(said)}. {ending}"
+        return " ".join([*said, ending])
 
     def normalization(self) -> tuple[list[float], list[float]]:
         """Each channel's mean and deviation in 0..1, over a sample of the training images."""

@@ -93,7 +93,7 @@ def class_warnings(dataset: Dataset) -> Iterator[str]:
         alike[unicodedata.normalize("NFKC", name).casefold().strip(" .")].append(name)
     if twins := [" and ".join(map(repr, group)) for group in alike.values() if len(group) > 1]:
         yield f"These count as different classes: {listed(twins, separator='; ')}."
-    totals = sum(_counts(dataset, split) for split in dataset.splits.values())
+    totals = np.sum([_counts(dataset, split) for split in dataset.splits.values()], 0)
     if single := [repr(names[i]) for i in np.flatnonzero(totals == 1)]:
         yield f"These classes have only one image: {listed(single)}."
     yield from _scarce(dataset, totals)

@@ -42,7 +42,8 @@ def _described(name: str, split: Split, dataset: Dataset) -> Split:
 def _checked_split(name: str, split: Split, dataset: Dataset) -> Split:
     images, labels, classes = split.images, np.asarray(split.labels), len(dataset.class_names)
     is_marked = np.ndim(dataset.train.labels) == 2
-    shape, dtype = getattr(images, "shape", ()), getattr(images, "dtype", type(images).__name__)
+    shape: tuple[int, ...] = getattr(images, "shape", ())
+    dtype = getattr(images, "dtype", type(images).__name__)
     if len(shape) != 4 or dtype != np.uint8:
         problem = f"images must be uint8 [N, height, width, channels], not {dtype} {shape}"
     elif tuple(shape[1:]) != dataset.image_shape:

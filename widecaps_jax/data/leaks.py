@@ -6,6 +6,7 @@ import math
 import re
 import shlex
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -48,8 +49,8 @@ def _thumbnails(images: np.ndarray) -> np.ndarray:
     count, height, width, _ = images.shape
     down, across = (math.ceil(side / _THUMBNAIL_SIDE) for side in (height, width))
     images = images[:, : height - height % down, : width - width % across]
-    rows = sum(images[:, i::down].astype(np.float32) for i in range(down))
-    small = np.reshape(sum(rows[:, :, i::across] for i in range(across)), (count, -1))  # type: ignore[index]
+    rows: Any = sum(images[:, i::down].astype(np.float32) for i in range(down))
+    small = np.reshape(sum(rows[:, :, i::across] for i in range(across)), (count, -1))
     return (small - small.mean(1, keepdims=True)) / (down * across)
 
 

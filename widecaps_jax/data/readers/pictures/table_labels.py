@@ -14,7 +14,7 @@ _SLIPS = 0.05  # Fewer images than this with rows that differ are mistakes, and 
 
 
 def _by_image(listing: Listing, cells: Cells, unusable: Collection[str]) -> dict[str, list[str]]:
-    found = collections.defaultdict(list)
+    found: dict[str, list[str]] = collections.defaultdict(list)
     for image, label in zip(listing.images, cells, strict=True):
         if label is not None and image not in unusable and label not in found[image]:
             if found[image] == [""]:
