@@ -1,17 +1,18 @@
 """Joins what a reader found into splits with one image shape and one list of classes."""
 
+import collections
+import dataclasses
 import functools
 import hashlib
 import math
-import re
-import unicodedata
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from widecaps_jax import errors, text
-from widecaps_jax.data import cache, limits, scale
-from widecaps_jax.data.dataset import Split, Stock, held_out
+from widecaps_jax import errors
+from widecaps_jax.data import cache, classes, grouping, scale, splitting
+from widecaps_jax.data.dataset import Split, Stock, places
+from widecaps_jax.data.options import ReadOptions
 from widecaps_jax.data.readers.base import Encoded, Part, Reading
 
 _ORDER = ("train", None, "validation", "test")
@@ -25,33 +26,6 @@ class Assembled(NamedTuple):
     splits: dict[str | None, Split]
     scale: scale.Scale
     stock: Stock
-
-
-def class_order(name: str) -> tuple[bool, float, str]:
-    """Numbers sort as numbers, before other names, which sort as text."""
-    number = re.fullmatch(r"-?[0-9]+(\.[0-9]+)?", name)
-    return (not number, float(name) if number else 0, name)
-
-
-def clean_name(label: Any) -> str:
-    """The same name however a system encodes its accents, and always printable."""
-    return unicodedata.normalize("NFC", text.printable(str(label)))
-
-
-def _indexed(reading: Reading, parts: list[Part]) -> tuple[list[str], list[np.ndarray]]:
-    """The class names, and each part's labels as indices into them."""
-    if reading.class_names and all(part.labels.dtype.kind in "iu" for part in parts):
-        names = [clean_name(name) for name in reading.class_names]
-        for part in parts:
-            if (outside := part.labels[(part.labels < 0) | (part.labels >= len(names))]).size:
-                raise errors.UserError(
-                    f"{part.origin} has the label {outside[0]}, but only {len(names)} class names."
-                )
-        return names, [part.labels for part in parts]
-    distinct = [np.unique(part.labels, return_inverse=True) for part in parts]
-    names = sorted({clean_name(v) for values, _ in distinct for v in values}, key=class_order)
-    index = {name: i for i, name in enumerate(names)}
-    return names, [np.array([index[clean_name(v)] for v in values])[i] for values, i in distinct]
 
 
 def _encoded(images: np.ndarray | Encoded) -> Encoded:
@@ -71,11 +45,14 @@ def _fits(arrays: list[Any], wanted: cache.Wanted) -> bool:
     return all(array.shape[1:] == shape for array in arrays)
 
 
-def _training_rows(labels: np.ndarray, kinds: np.ndarray) -> np.ndarray:
+def _for_testing(split: Split) -> np.ndarray:
+    return splitting.held_out(split.labels, TEST_FRACTION, 0, split.groups)
+
+
+def _training_rows(whole: Split, kinds: np.ndarray, wanted: cache.Wanted) -> np.ndarray:
     is_all_one_split = kinds[0] == kinds[-1]
-    return np.flatnonzero(
-        ~held_out(labels, TEST_FRACTION, seed=0) if is_all_one_split else kinds == kinds[0]
-    )
+    whole = dataclasses.replace(whole, groups=None) if wanted.known else whole  # Nothing to decide.
+    return np.flatnonzero(~_for_testing(whole) if is_all_one_split else kinds == kinds[0])
 
 
 def _scale_of(
@@ -118,11 +95,17 @@ def _described(parts: list[Part], labels: np.ndarray) -> Split:
     names = dict.fromkeys(name for part in parts for name in part.columns)
     columns = {name: joined([part.columns.get(name) for part in parts]) for name in names}
     files = [part.files for part in parts]
-    return Split(None, labels, joined(files) if any(files) else None, columns)
+    whole = Split(None, labels, joined(files) if any(files) else None, columns)
+    if all(files):
+        return whole
+    sizes: collections.Counter[str | None] = collections.Counter()
+    for part in parts:
+        sizes[part.split] += len(part.labels)
+    return dataclasses.replace(whole, ids=np.concatenate([places(*size) for size in sizes.items()]))
 
 
 def assemble(
-    origin: str, reading: Reading, wanted: cache.Wanted, skip_bad_files: bool
+    origin: str, reading: Reading, wanted: cache.Wanted, skip_bad_files: bool, options: ReadOptions
 ) -> Assembled:
     """Adds to `reading.notes`."""
     parts = sorted((p for p in reading.parts if len(p.labels)), key=lambda p: _ORDER.index(p.split))
@@ -131,15 +114,11 @@ def assemble(
             raise errors.UserError(f"The {part.split or 'only'} split is empty: {part.origin}.")
     if not parts:
         raise errors.UserError(" ".join([f"{origin} holds no labelled images.", *reading.notes]))
-    names, indexed = _indexed(reading, parts)
-    if len(names) > limits.CLASSES:
-        raise errors.UserError(
-            f"{origin} has {len(names):,} classes; the limit is {limits.CLASSES:,}. "
-            "Is the label column the right one?"
-        )
+    names, indexed = classes.indexed(origin, reading, parts, options)
     whole = _described(parts, np.concatenate(indexed).astype(np.int32))
+    whole = grouping.grouped(whole, options.group_by)
     kinds = np.repeat([_ORDER.index(part.split) for part in parts], [len(i) for i in indexed])
-    training = _training_rows(whole.labels, kinds)
+    training = _training_rows(whole, kinds, wanted)
 
     arrays: list[Any] = [part.images for part in parts]
     images = None
@@ -174,7 +153,7 @@ def with_test_split(split: Split) -> tuple[Split, Split]:
     """As `Split.divided`, but images in memory are moved in place, and `split` is spent."""
     if isinstance(split.images, np.memmap):
         return split.divided(TEST_FRACTION, seed=0)
-    images, held = split.images, held_out(split.labels, TEST_FRACTION, seed=0)
+    images, held = split.images, _for_testing(split)
     kept, test = np.flatnonzero(~held), images[held]
     for place, row in enumerate(kept):
         images[place] = images[row]

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from widecaps_jax import errors
-from widecaps_jax.data import archives, cache, loading, naming, tables
+from widecaps_jax.data import archives, cache, decode, loading, naming, tables
 from widecaps_jax.data.binary import open_file
 from widecaps_jax.data.dataset import Dataset
 from widecaps_jax.data.format1 import arrays, images, names
@@ -17,6 +17,7 @@ from widecaps_jax.data.scale import Scale
 from widecaps_jax.data.source import Source
 
 _SCALE = Scale(pixel_type=None)
+_WHOLE_CELLS = ReadOptions(label_separator="")
 
 
 class _Source(Source):
@@ -82,16 +83,16 @@ def read(path: str, options: ReadOptions) -> base.Reading:
     if path.startswith("tfds:") or not Path(path).exists():
         return loading.read(path, ReadOptions())
     try:
-        return _read(Path(path), dataclasses.replace(options, split_column=""))
+        return _read(Path(path), dataclasses.replace(options, split_column="", label_separator=""))
     except (ValueError, LookupError) as error:
         raise errors.UserError(f"{path} cannot be read as it once was: {error}") from error
 
 
 def load_dataset(
-    path: str, image_size: int | None, skip_bad_files: bool, options: ReadOptions
+    path: str, image_size: decode.Size, skip_bad_files: bool, options: ReadOptions
 ) -> Dataset | None:
     """None if these rules give no data set."""
-    wanted = cache.Wanted((image_size, image_size) if image_size else None, known=_SCALE)
+    wanted = cache.Wanted(decode.checked_size(image_size), known=_SCALE)
     with contextlib.suppress(errors.UserError):
-        return loading.dataset_of(path, read(path, options), wanted, skip_bad_files)
+        return loading.dataset_of(path, read(path, options), wanted, skip_bad_files, _WHOLE_CELLS)
     return None
