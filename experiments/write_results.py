@@ -3,7 +3,8 @@
 python -m experiments.write_results
 
 A table stands between `<!-- NAME -->` and `<!-- end -->`, for experiments/sweeps/NAME.py. That file
-may set PUBLISHED, which gives other people's figure for a row. The names `published` and
+may set PUBLISHED, which gives other people's figure for a row, and MEASURES, the columns to
+show. The names `published` and
 `benchmark` are what `python -m experiments.reproduce` wrote.
 """
 
@@ -15,12 +16,14 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from widecaps_jax.analysis import plots
-from widecaps_jax.studies import grid, results, summary
+from widecaps_jax.studies import grid, results, summary, typeset
+from widecaps_jax.studies.search import Search
 
 HERE = Path(__file__).parent
 DOCS = HERE.parent / "docs"
 PAGES = (DOCS / "results.md", DOCS / "speed.md")
 _REPRODUCED = HERE / "results" / "published"
+_MEASURES = ("test_accuracy", "validation_accuracy", "affine_accuracy", "pose_r2", "local_error")
 _BLOCK = re.compile(r"<!-- (\w+) -->\n.*?<!-- end -->", re.DOTALL)
 
 
@@ -28,28 +31,35 @@ def _definition(name: str) -> str:
     return str(HERE / "sweeps" / f"{name}.py")
 
 
-def _rows(name: str) -> list[results.Row]:
+def rows_of(name: str) -> list[results.Row]:
     """In the sweep's own order. Each must come from the config as it is today."""
     stored = {row["run"]: row for row in results.read_rows(HERE / "results" / name / "results.csv")}
-    cells = [cell for cell in grid.load_grid(_definition(name)).cells({}) if cell.name in stored]
+    defined = grid.load_grid(_definition(name))
+    cells = [cell for cell in defined.cells({}) if cell.name in stored]
+    if search := Search.of(defined.search):
+        cells = search.settled(cells, HERE / "results" / name)
     if stale := [c.name for c in cells if stored[c.name]["config_digest"] != c.config_digest]:
         raise SystemExit(f"The config of {name} has changed since these ran: {', '.join(stale)}")
     return [stored[cell.name] for cell in cells]
 
 
+def _measures(name: str) -> tuple[str, ...]:
+    return runpy.run_path(_definition(name)).get("MEASURES", _MEASURES)
+
+
 def _sweep_table(name: str) -> str:
-    rows = _rows(name)
-    header, *body = summary.table(rows)
+    rows = rows_of(name)
+    header, *body = summary.table(rows, _measures(name))
     if published := runpy.run_path(_definition(name)).get("PUBLISHED"):
         header.append("Published %")
         body = [[*line, str(published.get(line[0], ""))] for line in body]
     hardware = "; ".join(dict.fromkeys(row["hardware"] for row in rows))
-    return f"{summary.markdown([header, *body])}\nOn {hardware}.\n"
+    return f"{typeset.markdown([header, *body])}\nOn {hardware}.\n"
 
 
 def _published_table() -> str:
     """Every row, those that nobody has run too."""
-    done = {row[grid.VARIANT]: row for row in _rows("published") if row["status"] == results.DONE}
+    done = {row[grid.VARIANT]: row for row in rows_of("published") if row["status"] == results.DONE}
     lines = [["Config", "Test %", "Published %", "Parameters", "Minutes", "Hardware", "Commit"]]
     for spec, figure in runpy.run_path(_definition("published"))["PUBLISHED"].items():
         line = [spec, "not run", figure, "", "", "", ""]
@@ -58,7 +68,7 @@ def _published_table() -> str:
             line[3:5] = f"{int(row['parameters']):,}", f"{float(row['seconds']) / 60:.0f}"
             line[5:] = row["hardware"], row["commit"]
         lines.append(line)
-    return summary.markdown(lines)
+    return typeset.markdown(lines)
 
 
 def _table(name: str) -> str:
@@ -87,7 +97,9 @@ def main() -> None:
         path.write_text(page, encoding="utf-8")
         for name in re.findall(r"images/([\w-]+)\.png", page):
             curve = _REPRODUCED / f"{name}.csv"
-            figure = _curve(curve) if curve.exists() else summary.plot(_rows(name))
+            figure = (
+                _curve(curve) if curve.exists() else summary.plot(rows_of(name), _measures(name))
+            )
             (DOCS / "images" / f"{name}.png").write_bytes(plots.png(figure))
 
 

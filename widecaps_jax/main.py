@@ -11,6 +11,7 @@
   export --model=MODEL --out=FILE       FILE.safetensors, FILE.onnx, or else StableHLO
   report --workdir=DIR                  write report.html again
   check-routing SPEC                    test a router: a name, or file.py:function
+  crossval --config=... [--folds=5] [--workdir=DIR] [--json]
   sweep --config=... --over=KEY=A,B ... --workdir=DIR
   equivariance --workdir=DIR [--baseline=DIR]
 
@@ -41,6 +42,7 @@ _COMMANDS = {
     "explain": ("explain", ["model", "out", "paths"], [*_MODEL, "out", "paths"]),
     "export": ("export", ["model", "out"], [*_MODEL, "out", "half"]),
     "report": ("report", ["workdir"], [*_RUN]),
+    "crossval": ("crossval", ["config"], [*_CONFIG, "workdir", "folds", "json"]),
     "check-routing": ("check_routing", ["paths"], ["paths"]),
     "sweep": (
         "sweep",
@@ -77,6 +79,7 @@ def _define_flags() -> flags.FlagValues:
         flags.DEFINE_string(name, None, meaning, flag_values=values)
     for name, meaning, least in (
         ("top_k", "How many classes to give for each image.", 1),
+        ("folds", "How many folds to cross-validate over.", 2),
         ("examples", "How many test images to measure equivariance on.", 4),
         ("num_processes", "How many hosts train together.", 1),
         ("process_id", "This host's number, from 0.", 0),

@@ -18,6 +18,7 @@ Lines = Mapping[str, tuple[Sequence[float], Sequence[float]]]
 _STYLE = {
     "text.parse_math": False,  # A class named $x_1$ stays text.
     "text.usetex": False,
+    "pdf.fonttype": 42,  # Journals refuse the default, Type 3.
     "font.size": 9,
     "axes.titlesize": 9,
     "axes.spines.top": False,
@@ -46,6 +47,23 @@ def png(figure: Figure) -> bytes:
     content = io.BytesIO()
     figure.savefig(content, format="png", dpi=130, metadata={"Software": None})
     return content.getvalue()
+
+
+@styled
+def pdf(figure: Figure) -> bytes:
+    content = io.BytesIO()
+    figure.savefig(content, format="pdf", metadata={"CreationDate": None})
+    return content.getvalue()
+
+
+def curves_of(logs: Mapping[str, tuple[Sequence[Mapping[str, float]], str]]) -> Lines:
+    """For each name, one key of a run's log against the epoch. A key that it lacks is left out."""
+    kept = {name: ([x for x in log if key in x], key) for name, (log, key) in logs.items()}
+    return {
+        name: ([x["epoch"] for x in log], [x[key] for x in log])
+        for name, (log, key) in kept.items()
+        if log
+    }
 
 
 def draw_lines(axis: Axes, lines: Lines, x_label: str, y_label: str) -> None:

@@ -26,30 +26,24 @@ Section = dict[str, object]  # What the template shows under some headings.
 def _curves(lines: list[metrics_log.Line], select_by: str | None) -> dict[str, Figure]:
     gates = sorted({key for line in lines for key in line if key.startswith("open_gates/")})
     validated = any("validation_accuracy" in line for line in lines)
+    chosen = {}
+    if select_by and select_by not in ("accuracy", "loss"):
+        chosen[f"validation {select_by.replace('_', ' ')}"] = {"": f"validation_{select_by}"}
     panels = {
         "loss": {"training": "loss", "validation": "validation_loss"},
         "accuracy" if validated else "training accuracy": {
             "training batches": "accuracy",
             "validation": "validation_accuracy",
         },
-        **(
-            {f"validation {select_by.replace('_', ' ')}": {"": f"validation_{select_by}"}}
-            if select_by and select_by not in ("accuracy", "loss")
-            else {}
-        ),
+        **chosen,
         "learning rate": {"": "learning_rate"},
         "share of open gates": {key.partition("/")[2]: key for key in gates},
     }
-    figures = {}
-    for label, keys in panels.items():
-        points = {
-            name: [(x["epoch"], x[key]) for x in lines if key in x] for name, key in keys.items()
-        }
-        if curves := {
-            name: ([x for x, _ in p], [y for _, y in p]) for name, p in points.items() if p
-        }:
-            figures[label] = plots.line_plot(curves, "epoch", label)
-    return figures
+    return {
+        label: plots.line_plot(curves, "epoch", label)
+        for label, keys in panels.items()
+        if (curves := plots.curves_of({name: (lines, key) for name, key in keys.items()}))
+    }
 
 
 def _capsules(model: Model, images: np.ndarray) -> Section:

@@ -96,6 +96,10 @@ class RunFolder:
             problem = "has no config.json of ours" if self.path.exists() else "does not exist"
             runs = sorted(p.parent.name for p in self.path.parent.glob("*/checkpoints"))
             nearby = f" Runs beside it: {', '.join(runs[:10])}." if runs else ""
+            if (self.path / "fold-0" / "config.json").exists():
+                nearby = (
+                    f" It is a cross-validation, with a model in {self.path / 'fold-0'} and so on."
+                )
             raise errors.UserError(f"The run folder {self.path} {problem}.{nearby}")
         if stored["format_version"] not in range(1, FORMAT_VERSION + 1):
             raise errors.UserError(

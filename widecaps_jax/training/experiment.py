@@ -122,7 +122,7 @@ def prepare(
     if dataset is None:
         dataset, info = datasets.load_for(config, download, stored)
     else:
-        dataset, info = datasets.prepared(checked(dataset), config)
+        dataset, info = datasets.prepared(checked(dataset), config, stored)
     config = adapt.adapted(config, info.input_shape, len(dataset.train), jax.device_count())
     objective.check_scoring(config, dataset)
     if info.multilabel:

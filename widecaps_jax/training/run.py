@@ -21,15 +21,22 @@ from widecaps_jax.training.loop import Loop
 from widecaps_jax.training.steps import Steps, TrainState
 
 
-def _announce(experiment: Experiment, folder: RunFolder, is_new: bool) -> None:
+def _leak_warnings(experiment: Experiment, folder: RunFolder, is_new: bool) -> list[str]:
+    """Finding them reads every image, so only a new run does it."""
+    if is_new:
+        return description.leak_warnings(experiment.dataset)
+    with contextlib.suppress(errors.UserError):  # A damaged file is written anew.
+        if stored := stored_preview.load(folder.path):
+            return stored.warnings
+    return []
+
+
+def _announce(experiment: Experiment, folder: RunFolder, leaks: list[str]) -> None:
     config = experiment.config
     for line in description.describe(experiment.dataset):
         log.info("%s", line)
-    for doubt in description.class_warnings(experiment.dataset):
+    for doubt in [*description.class_warnings(experiment.dataset), *leaks]:
         log.warning("%s", doubt)
-    # This reads every image, so only a new run does it.
-    if is_new and (warning := description.leak_warning(experiment.dataset)):
-        log.warning("%s", warning)
     log.info(
         "Model: %s parameters, routing %s, loss %s.",
         *(f"{experiment.parameters:,}", experiment.routing, config.loss.name),
@@ -52,7 +59,9 @@ def _is_finished(experiment: Experiment, folder: RunFolder) -> bool:
         return False  # Resuming will mend it.
 
 
-def _open_run(experiment: Experiment, steps: Steps, folder: RunFolder) -> tuple[TrainState, float]:
+def _open_run(
+    experiment: Experiment, steps: Steps, folder: RunFolder, leaks: list[str]
+) -> tuple[TrainState, float]:
     """The state to train from, and the seconds spent so far. Records the config."""
     config, info = experiment.config, experiment.info
     before = folder.check_resumable(config, info, experiment.code)
@@ -71,7 +80,7 @@ def _open_run(experiment: Experiment, steps: Steps, folder: RunFolder) -> tuple[
             *(before.config.train.epochs, config.train.epochs),
         )
     folder.write_record(config, info, experiment.code)
-    stored_preview.save(folder.path, experiment.dataset)
+    stored_preview.save(folder.path, experiment.dataset, leaks)
     folder.retire_result()
     return state, float(seconds)
 
@@ -140,11 +149,12 @@ def train(
         is_new = not checkpoints.Checkpoints(folder.path).steps()
         if config.train.init_from and is_new:
             loading.read(config.train.init_from)  # Before the new folder is made.
-        _announce(experiment, folder, is_new)
+        leaks = _leak_warnings(experiment, folder, is_new)
+        _announce(experiment, folder, leaks)
     steps = Steps(experiment)
     with folder.writing() if first else contextlib.nullcontext(), errors.memory_explained():
         start = (
-            _open_run(experiment, steps, folder)
+            _open_run(experiment, steps, folder, leaks)
             if first
             else (steps.blank_state(experiment.variable_shapes), 0.0)
         )

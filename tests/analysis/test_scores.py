@@ -1,0 +1,132 @@
+import csv
+import json
+
+import numpy as np
+import pytest
+from sklearn import metrics
+
+from tests import helpers
+from widecaps_jax.analysis import score_plots, scores
+from widecaps_jax.data import Split
+from widecaps_jax.runs import bootstrap, evaluation
+from widecaps_jax.runs.predictions import Predictions
+
+
+def drawn(classes, several=False, count=90, groups=None):
+    """Fairly good answers, with many ties among the scores."""
+    rng = np.random.default_rng(classes)
+    labels = rng.integers(0, 2, (count, classes)) if several else rng.integers(0, classes, count)
+    marks = labels if several else np.eye(classes)[labels]
+    logits = (rng.normal(size=marks.shape) + 1.5 * marks - 0.7).round() + 0.01 * np.arange(classes)
+    split = Split(np.zeros((count, 1, 1, 1)), labels, groups=groups)
+    return Predictions.of(logits, split, [*"abcde"][:classes])
+
+
+def by_scikit_learn(found):
+    y, said, p = found.labels, found.predicted, found.probabilities
+    truth, binary = found.marks(y), len(found.class_names) == 2 and not found.multilabel
+    recall = metrics.recall_score(y, said, average=None)
+    specificity = metrics.recall_score(~truth, ~found.marks(said), average=None)
+    return {
+        "accuracy": metrics.accuracy_score(y, said),
+        "balanced_accuracy": (recall + specificity).mean() / 2
+        if found.multilabel
+        else metrics.balanced_accuracy_score(y, said),
+        "auc": metrics.roc_auc_score(y, p[:, 1] if binary else p, multi_class="ovr"),
+        "average_precision": metrics.average_precision_score(truth, p),
+        "f1": metrics.f1_score(y, said, average="macro"),
+        "sensitivity": recall[1] if binary else recall.mean(),
+        "specificity": recall[0] if binary else specificity.mean(),
+    }
+
+
+def read_predictions(path, names):
+    with open(path, encoding="utf-8", newline="") as file:
+        rows = list(csv.DictReader(file))
+    labels, said = (
+        np.array([names.index(row[k].removeprefix("'")) for row in rows])
+        for k in ("label", "predicted")
+    )
+    p = np.array([[float(row[f"p_{name}"]) for name in names] for row in rows])
+    return Predictions(names, labels, said, p, np.array([row["path"] for row in rows])), rows
+
+
+KINDS = pytest.mark.parametrize("kind", [(2, False), (4, False), (3, True)], ids=str)
+
+
+@KINDS
+def test_every_figure_is_scikit_learns(kind):
+    found = drawn(*kind)
+    scored = evaluation.score(found)
+    for name, expected in by_scikit_learn(found).items():
+        assert scored[name] == pytest.approx(expected, abs=1e-12), name
+        low, high = scored["intervals"][name]
+        assert low < expected < high
+    assert set(score_plots.curves(found, scored)) == {"roc", "precision_recall", "calibration"}
+    json.dumps(scored, allow_nan=False)
+
+
+@KINDS
+def test_a_resample_of_groups_scores_as_the_repeated_images_do(kind):
+    groups = np.arange(90) % 15
+    found, counts = drawn(*kind, groups=groups), np.random.default_rng(0).integers(0, 4, (15, 1))
+    rows = np.repeat(np.arange(90), counts[groups, 0])
+    arrays = (found.labels, found.predicted, found.probabilities, found.names)
+    expected = evaluation.score(
+        Predictions(found.class_names, *(x[rows] for x in arrays)), None, False
+    )
+    for name, values in bootstrap.Resampler(found).figures(counts.astype(float)).items():
+        wanted = expected[name] if values.ndim == 1 else [c[name] for c in expected["classes"]]
+        np.testing.assert_allclose(values[0], wanted, atol=1e-12, err_msg=name)
+
+
+def test_copies_within_a_group_do_not_narrow_an_interval():
+    def width(found):
+        return np.ptp(evaluation.score(found)["intervals"]["auc"])
+
+    once = drawn(2)
+    arrays = [x.repeat(9, 0) for x in (once.labels, once.predicted, once.probabilities, once.names)]
+    assert width(Predictions(once.class_names, *arrays, arrays[-1])) == pytest.approx(
+        width(once), 0.15
+    )
+    assert width(Predictions(once.class_names, *arrays)) < width(once) / 2
+
+
+def test_calibration_error_by_hand_and_the_positive_class():
+    p = np.array([[0.95, 0.05], [0.95, 0.05], [0.35, 0.65], [0.35, 0.65]])
+    found = Predictions(["ill", "well"], np.array([0, 1, 1, 1]), p.argmax(1), p, np.arange(4))
+    scored = evaluation.score(found, "ill")
+    assert scored["calibration_error"] == pytest.approx((0.45 + 0.35) / 2)
+    assert (scored["sensitivity"], scored["specificity"]) == pytest.approx((1, 2 / 3))
+
+
+def test_a_class_without_images_has_no_figures_and_spoils_no_mean():
+    p = np.eye(3)[[0, 1, 1, 1]]
+    found = Predictions([*"abc"], np.array([0, 0, 0, 1]), p.argmax(1), p, np.arange(4))
+    scored = evaluation.score(found)
+    assert scored["confusion"] == [[1, 2, 0], [0, 1, 0], [0, 0, 0]]
+    pairs = [(c["precision"], c["recall"]) for c in scored["classes"]]
+    assert pairs == [(1, 1 / 3), (1 / 3, 1), (None, None)]
+    assert scored["auc"] == pytest.approx(2 / 3) == scored["balanced_accuracy"]
+    assert scores.commonest_confusions(scored) == [("a", "b", 2)]
+
+
+def test_very_many_classes_need_no_square_matrix():
+    labels, said = np.array([7, 7, 9, 3]), np.array([19_999, 19_999, 2, 3])
+    scored = evaluation.score(Predictions([*map(str, range(20_000))], labels, said, None, labels))
+    assert scored["accuracy"] == 0.25 and scored["confusion"] is None
+    assert scores.commonest_confusions(scored) == [("7", "19999", 2), ("9", "2", 1)]
+
+
+def test_result_and_eval_agree_with_the_saved_predictions(cli, trained, tmp_path):
+    status, out, _ = cli("eval", f"--model={trained}", "--json", f"--out={tmp_path / 'p.csv'}")
+    result = json.loads((trained / "result.json").read_text())
+    assert status == 0
+    for path, scored, prefix in (
+        (trained / "predictions.csv", result, "test_"),
+        (tmp_path / "p.csv", json.loads(out), ""),
+    ):
+        found, _ = read_predictions(path, helpers.CLASS_NAMES)
+        assert len(set(found.names)) == 37
+        for name, expected in by_scikit_learn(found).items():
+            assert scored[prefix + name] == pytest.approx(expected, abs=1e-12)
