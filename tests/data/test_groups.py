@@ -123,6 +123,14 @@ def test_near_copies_need_no_column_and_look_alikes_are_none(tmp_path, data_path
     assert description.leak_warnings(load_dataset(data_path)) == []
 
 
+def test_near_copies_in_a_few_large_groups(tmp_path):
+    rows = np.repeat(np.arange(0, 32, 4), 60)
+    noise = np.random.default_rng(0).integers(0, 7, (len(rows), 8, 8, 1), "u1")
+    np.savez(tmp_path / "a.npz", x=IMAGES[rows] + noise, y=rows // 4 % 2)
+    [near] = description.leak_warnings(load_dataset(tmp_path))
+    assert near.startswith("96 of 96 test images have a near-copy")
+
+
 def test_given_splits_that_share_groups_are_refused_unless_pooled(tmp_path):
     table(tmp_path, who=IDS, split=["train", "train", "train", "test"] * 30)
     assert "share 30 of its groups" in str(refusal(tmp_path, group_by="who"))

@@ -16,10 +16,10 @@ from widecaps_jax.data.dataset import Dataset, Split
 from widecaps_jax.data.readers import columns
 
 _PROBES, _REFERENCES, _CHUNK_VALUES, _THUMBNAIL_SIDE = 1000, 4096, 2**22, 16
-_RANK = 32  # From this neighbour on, images only look alike.
-# How much nearer than that a near-copy is, and the share of such test images that is worth a word.
+# The neighbour from which images only look alike, how much nearer than it a near-copy is, and the
+# share of such test images that is worth a word. The last rule finds groups of more than 32 images.
 # MNIST and Fashion-MNIST stay below half of each share.
-_NEARNESS_AND_SHARE = ((0.25, 0.02), (0.35, 0.2))
+_RANK_NEARNESS_AND_SHARE = ((32, 0.25, 0.02), (32, 0.35, 0.2), (_REFERENCES, 0.15, 0.2))
 _FEWEST_UNNAMED = 8  # Fewer values, under a name that says nothing, are kinds and not individuals.
 _CODE = re.compile(r"(?=.*\d)(?=.*[^\W\d_])[\w.-]+")
 _NAMED_PATTERN = r"(?i)((?:patient|subject|sub|case|study|lesion|slide|scan|video)[-_ ]?\d+)"
@@ -63,15 +63,16 @@ def _squared_distances(probes: np.ndarray, split: Split) -> Iterator[np.ndarray]
         yield distances
 
 
-def nearness(dataset: Dataset) -> tuple[Split, np.ndarray, np.ndarray]:
+def nearness(dataset: Dataset, ranks: Sequence[int]) -> tuple[Split, np.ndarray, np.ndarray]:
     """A sample of the test images, the nearest training row of each, and how near that is.
 
-    1 is as far as the images that only look alike, so plain shapes such as a 1 are no copies.
+    That is `[ranks, sample]`, where 1 is as far as the neighbour of that rank, or of half a class.
+    So plain shapes, such as a handwritten 1, are no copies.
     """
     sample, references = dataset.test.limited(_PROBES, 0), dataset.train.limited(_REFERENCES, 0)
     probes = np.concatenate(list(map(_thumbnails, _chunks(sample))))
-    rank = min(_RANK, len(references) // (2 * len(dataset.class_names)))
-    usual = np.partition(np.hstack(list(_squared_distances(probes, references))), rank)[:, rank]
+    places = np.minimum(ranks, len(references) // (2 * len(dataset.class_names)))
+    usual = np.sort(np.hstack(list(_squared_distances(probes, references))))[:, places].T
     rows, least, start = np.zeros(len(probes), int), np.full(len(probes), np.inf), 0
     for distances in _squared_distances(probes, dataset.train):
         best = distances.argmin(1)
@@ -143,9 +144,9 @@ def warnings(dataset: Dataset) -> Iterator[str]:
     remedy = f"Remove them, or keep related images in one split with {flag}."
     if identical := copies(dataset):
         yield f"{identical_warning(identical)} {remedy}"
-    sample, rows, ratios = nearness(dataset)
-    for bound, share in _NEARNESS_AND_SHARE:
-        near = np.flatnonzero(ratios < bound)
+    sample, rows, ratios = nearness(dataset, [rank for rank, _, _ in _RANK_NEARNESS_AND_SHARE])
+    for own, (_, bound, share) in zip(ratios, _RANK_NEARNESS_AND_SHARE, strict=True):
+        near = np.flatnonzero(own < bound)
         beyond_copies = len(near) - identical * len(sample) / len(dataset.test)
         if beyond_copies < max(share * len(sample), min(3, len(sample))):
             continue
