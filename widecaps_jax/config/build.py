@@ -76,6 +76,7 @@ def _backbone(config: ConfigDict, code: CodeByKey) -> nn.Module:
         remat=config.train.remat,
         skip=m.skip,
         stochastic_depth=m.stochastic_depth,
+        symmetry=m.symmetry,
     )
     return _made(f"backbone {m.backbone!r}", backbone, nn.Module)
 
@@ -131,6 +132,7 @@ def build_network(
         dtype=compute_dtype(config),
         scale_votes=scales.get(m.vote_scale),
         control=m.control,
+        symmetry=m.symmetry,
     )
 
 

@@ -1,7 +1,8 @@
 """Residual layers."""
 
 import contextlib
-from typing import ClassVar
+import math
+from typing import Any, ClassVar
 
 import flax.linen as nn
 import jax
@@ -12,6 +13,7 @@ from widecaps_jax import ops
 from widecaps_jax.devices import DEVICE_AXIS
 from widecaps_jax.layers.conv import Conv, Norm, he_normal
 from widecaps_jax.ops.maps import FeatureMap
+from widecaps_jax.ops.symmetry import Group
 
 
 def _uniform_per_example(key: Array, count: int) -> Array:
@@ -23,7 +25,7 @@ def _uniform_per_example(key: Array, count: int) -> Array:
 
 
 def _identity(_: Array, shape: tuple[int, ...], dtype: object = None) -> Array:
-    return jnp.eye(shape[-1]).reshape(shape)
+    return jnp.eye(math.prod(shape[:-1]), shape[-1]).reshape(shape)
 
 
 class Excitation(nn.Module):
@@ -53,6 +55,7 @@ class Block(nn.Module):
             projections leave no path for the gradient, and its SGD is slow to start.
         skip: `"projection"`, or `"identity"` wherever the shape allows it.
         drop_rate: Stochastic depth (Huang et al. 2016), from the random stream "depth".
+        symmetry: None, `"p4"` or `"p4m"`, for every convolution and norm.
     """
 
     preactivated: ClassVar[bool] = False  # Whether it begins with its own norm and ReLU.
@@ -64,17 +67,25 @@ class Block(nn.Module):
     identity_init: bool = True
     skip: str = "projection"
     drop_rate: float = 0.0
+    symmetry: str | None = None
+
+    @nn.nowrap
+    def convolution(self, *sizes: Any, **options: Any) -> Conv:
+        """A `Conv` with the block's symmetry."""
+        return Conv(*sizes, **options, symmetry=self.symmetry)  # type: ignore[misc]
 
     @nn.nowrap
     def last_conv(self, size: int) -> Conv:
         """The convolution that ends the branch."""
-        return Conv(self.width, size, initial_scale=float(not self.identity_init), name="last")
+        scale = float(not self.identity_init)
+        return self.convolution(self.width, size, initial_scale=scale, name="last")
 
     def gated(self, branch: FeatureMap, train: bool) -> FeatureMap:
         """SE, then stochastic depth, which drops the branch for some images."""
         if self.se_units:
-            means, _ = ops.channel_moments(branch)
-            branch = ops.scale_shift(branch, Excitation(self.se_units, name="se")(means))
+            group, (means, _) = Group(self.symmetry), ops.channel_moments(branch)
+            gate = Excitation(self.se_units, name="se")(group.pool(means))
+            branch = ops.scale_shift(branch, group.tile(gate))
         if train and self.drop_rate:
             kept = _uniform_per_example(self.make_rng("depth"), len(branch)) >= self.drop_rate
             branch = ops.scale_shift(branch, kept[:, None] / (1 - self.drop_rate))
@@ -86,7 +97,7 @@ class Block(nn.Module):
         if self.skip == "identity" and even and self.stride == 1:
             return x
         init = _identity if self.identity_init and even else he_normal
-        return Conv(self.width, 1, self.stride, kernel_init=init, name="skip")(x, train)  # type: ignore[arg-type]
+        return self.convolution(self.width, 1, self.stride, kernel_init=init, name="skip")(x, train)
 
 
 class Bottleneck(Block):
@@ -95,8 +106,8 @@ class Bottleneck(Block):
     @nn.compact
     def __call__(self, x: FeatureMap, train: bool = False) -> FeatureMap:
         narrow, middle = (max(1, round(self.width * ratio)) for ratio in self.inner_ratios)
-        y = ops.relu(Conv(narrow, 1, name="first")(x, train))
-        y = ops.relu(Conv(middle, 3, self.stride, name="middle")(y, train))
+        y = ops.relu(self.convolution(narrow, 1, name="first")(x, train))
+        y = ops.relu(self.convolution(middle, 3, self.stride, name="middle")(y, train))
         y = self.gated(self.last_conv(1)(y, train), train)
         return ops.relu(ops.add(y, self.shortcut(x, train)))
 
@@ -106,7 +117,7 @@ class Basic(Block):
 
     @nn.compact
     def __call__(self, x: FeatureMap, train: bool = False) -> FeatureMap:
-        y = ops.relu(Conv(self.width, 3, self.stride, name="first")(x, train))
+        y = ops.relu(self.convolution(self.width, 3, self.stride, name="first")(x, train))
         y = self.gated(self.last_conv(3)(y, train), train)
         return ops.relu(ops.add(y, self.shortcut(x, train)))
 
@@ -118,11 +129,12 @@ class Preactivation(Block):
 
     @nn.compact
     def __call__(self, x: FeatureMap, train: bool = False) -> FeatureMap:
-        y = ops.relu(Norm(name="entry")(x, train))
+        y = ops.relu(Norm(symmetry=self.symmetry, name="entry")(x, train))
         if self.stride > 1 or x.shape[-1] != self.width:
-            x = Conv(self.width, 1, self.stride, norm=False, bias=False, name="skip")(y, train)
-        y = ops.relu(Conv(self.width, 3, self.stride, name="first")(y, train))
-        y = Conv(self.width, 3, norm=False, bias=False, name="last")(y, train)
+            skip = self.convolution(self.width, 1, self.stride, norm=False, bias=False, name="skip")
+            x = skip(y, train)
+        y = ops.relu(self.convolution(self.width, 3, self.stride, name="first")(y, train))
+        y = self.convolution(self.width, 3, norm=False, bias=False, name="last")(y, train)
         return ops.add(self.gated(y, train), x)
 
 

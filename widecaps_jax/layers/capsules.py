@@ -1,5 +1,6 @@
 """Primary capsules, and layers of votes and routing."""
 
+import dataclasses
 import math
 from typing import NamedTuple
 
@@ -9,9 +10,11 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from widecaps_jax import errors, ops
+from widecaps_jax.layers import symmetry_checks
 from widecaps_jax.layers.conv import Conv, Norm, require_window
 from widecaps_jax.ops.contractions import Votes, pose_product
 from widecaps_jax.ops.maps import FeatureMap, patches
+from widecaps_jax.ops.symmetry import Group, Orbits
 from widecaps_jax.routing import Children, Routed, registry
 from widecaps_jax.routing.spec import route
 
@@ -32,6 +35,7 @@ class PrimaryCapsules(nn.Module):
         kernel: The convolution's size; it also takes `stride` and `padding`.
         norm: Over the convolution's `"channels"`, over the numbers of a `"capsule"`, or `"none"`.
         squash: Whether the pose is squashed. The activation is the squashed pose's length.
+        symmetry: That of the features. `types` then counts every orientation, and is rounded up.
     """
 
     types: int = 4
@@ -41,26 +45,45 @@ class PrimaryCapsules(nn.Module):
     padding: str = "SAME"
     norm: str = "channels"
     squash: bool = True
+    symmetry: str | None = None
 
     @nn.compact
     def __call__(self, x: FeatureMap, train: bool = False) -> Capsules:
         if self.padding == "VALID":
             require_window(x.shape[1:3], self.kernel, "the primary capsules' convolution")
+        types = Group(self.symmetry).whole(self.types)
         conv = Conv(
-            self.types * self.dim,
+            types * self.dim,
             self.kernel,
             self.stride,
             self.padding,
             norm=self.norm == "channels",
             bias=self.norm == "none",
+            symmetry=self.symmetry,
             name="conv",
         )
         x = ops.at_least_float32(conv(x, train))
-        pose = x.reshape(*x.shape[:3], self.types, self.dim)
+        pose = x.reshape(*x.shape[:3], types, self.dim)
         if self.norm == "capsule":
             pose = Norm(name="norm")(pose, train)
         squashed = ops.squash(pose)
         return Capsules(squashed if self.squash else pose, ops.length(squashed))
+
+
+def _turned_votes(pose: Array, weights: Array, orbits: Orbits) -> Votes:
+    """Votes for class capsules: a child of orientation g votes as an upright one, moved by g."""
+    (*batch, count, rows, inner), (_, parents, _, columns) = pose.shape, weights.shape
+    if rows * columns % orbits.group.order:
+        raise errors.UserError(
+            f"With the symmetry {orbits.group.name}, a class pose has a part for each orientation. "
+            f"Make model.capsule_dim={rows * columns} a multiple of {orbits.group.order}."
+        )
+    maps = jnp.eye(rows, dtype=weights.dtype)[:, None, None, :, None]  # From all of a pose at once.
+    maps = maps * weights.swapaxes(1, 2)[:, None, :, :, None]
+    maps = orbits.spread(maps.reshape(-1, rows * inner, parents, rows * columns), None, numbers=-1)
+    flat = pose.reshape(*batch, count, rows * inner)
+    votes = ops.grouped_product(flat, maps.reshape(count, rows * inner, -1))
+    return votes.reshape(*batch, count, parents, rows * columns)
 
 
 class VoteTransform(nn.Module):
@@ -93,11 +116,16 @@ class VoteTransform(nn.Module):
                 "model.capsule_dim."
             )
         rows, inner, columns = (side,) * 3 if self.kind == "matrix" else (1, dim, self.dim)
-        shape = (children.types if self.shared else count, parents, inner, columns)
+        orbits, upright = children.orbits, children.orbits.group.types
+        shape = (upright(children.types if self.shared else count), parents, inner, columns)
         weights = self.param("weights", nn.initializers.normal(self.init_std), shape)
-        weights = jnp.tile(weights, (count // len(weights), 1, 1, 1))
-        votes = pose_product(children.pose.reshape(*batch, count, rows, inner), weights)
-        return Norm(gain=gain, name="norm")(votes, train) if self.norm else votes
+        weights = jnp.tile(weights, (upright(count) // len(weights), 1, 1, 1))
+        pose = children.pose.reshape(*batch, count, rows, inner)
+        if symmetry := orbits.of_poses.name:
+            votes = _turned_votes(pose, weights, orbits)
+        else:
+            votes = pose_product(pose, orbits.spread(weights, parents=1 if parents > 1 else None))
+        return Norm(gain, symmetry, name="norm")(votes, train) if self.norm else votes
 
 
 def windows(capsules: Capsules, kernel: int, stride: int, parents: int) -> Children:
@@ -126,6 +154,9 @@ class CapsuleLayer(nn.Module):
         padding: `"VALID"`, or `"SAME"`, where children beyond the edge have no vote or activation.
         transform: Makes the votes.
         scale_votes: Divide normalised votes by √children. None: as the router declares.
+        symmetry: That of the children, whose `types` count every orientation.
+        oriented: With a symmetry, the parents have orientations too, and `types` is rounded up.
+            Class capsules have none: a turn permutes the numbers of their poses instead.
     """
 
     types: int
@@ -135,6 +166,8 @@ class CapsuleLayer(nn.Module):
     padding: str = "VALID"
     transform: VoteTransform = VoteTransform()
     scale_votes: bool | None = None
+    symmetry: str | None = None
+    oriented: bool = True
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "router", registry.resolve(self.router))
@@ -144,15 +177,27 @@ class CapsuleLayer(nn.Module):
 
     @nn.nowrap
     def _children(self, capsules: Capsules) -> Children:
-        if self.kernel:
-            window, strides = (self.kernel,) * 2, (self.stride,) * 2
-            pads = jax.lax.padtype_to_pads(capsules.pose.shape[1:3], window, strides, self.padding)
-            capsules = Capsules(
-                jnp.pad(capsules.pose, [(0, 0), *pads, (0, 0), (0, 0)]),
-                jnp.pad(capsules.activation, [(0, 0), *pads, (0, 0)]),
+        group, (_, rows, columns, types) = Group(self.symmetry), capsules.activation.shape
+        if self.padding == "VALID":
+            require_window((rows, columns), self.kernel, f"the capsule layer {self.name}")
+        if group.name and (rows != columns or types % group.order):
+            raise errors.UserError(
+                f"The symmetry {group.name} needs a square grid of capsules, with a multiple of "
+                f"{group.order} at each position, not {rows}×{columns}×{types}."
             )
-        require_window(capsules.pose.shape[1:3], self.kernel, f"the capsule layer {self.name}")
-        return windows(capsules, self.kernel, self.stride, self.types)
+
+        def padded(x: Array) -> Array:
+            x, padding = group.centred(x, self.kernel, self.stride, self.padding)
+            window, strides = (self.kernel,) * 2, (self.stride,) * 2
+            pads = jax.lax.padtype_to_pads(x.shape[1:3], window, strides, padding)
+            return jnp.pad(x, [(0, 0), *pads, *[(0, 0)] * (x.ndim - 3)])
+
+        capsules = jax.tree.map(padded, capsules) if self.kernel else capsules
+        parents = group.whole(self.types) if self.oriented else self.types
+        children = windows(capsules, self.kernel, self.stride, parents)
+        return dataclasses.replace(
+            children, orbits=Orbits(group, children.positions, self.oriented)
+        )
 
     @nn.compact
     def __call__(self, capsules: Capsules | Routed, train: bool = False) -> Routed:
@@ -162,11 +207,13 @@ class CapsuleLayer(nn.Module):
             spec.build(),
             self._children(Capsules(capsules.pose, capsules.activation)),
         )
-        parents = self.types if getattr(router, "vote_per_parent", True) else 1
+        parents = children.parents if getattr(router, "vote_per_parent", True) else 1
         scaled = spec.trait("scale_votes") if self.scale_votes is None else self.scale_votes
         gain = children.pose.shape[-2] ** -0.5 if scaled else 1
         votes = self.transform.copy(name="votes")(children, parents, train, gain)
         if self.kernel and self.padding == "SAME":  # The norm's shift gave the padding a vote.
             ones = jnp.ones_like(capsules.activation[:1])
             votes *= self._children(Capsules(ones[..., None], ones)).activation[..., None, None]
+        if self.symmetry and self.is_initializing() and not registry.is_built_in(spec):
+            symmetry_checks.check_router(spec, router, votes.shape, children)
         return route(spec, router, votes, children, train)

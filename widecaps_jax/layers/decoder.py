@@ -15,10 +15,13 @@ class Decoder(nn.Module):
     Attributes:
         widths: Of its hidden dense layers.
         image_shape: Height, width and channels.
+        symmetry: That of the poses. Each is then decoded in every orientation, and the images are
+            turned back and averaged, so that a turned image has the turned reconstruction.
     """
 
     widths: tuple[int, ...]
     image_shape: tuple[int, ...]
+    symmetry: str | None = None
 
     @nn.compact
     def __call__(
@@ -27,8 +30,12 @@ class Decoder(nn.Module):
         """`labels` choose the capsule that is kept. Without them, the longest is."""
         labels = ops.length(poses).argmax(-1) if labels is None else labels
         x = poses * jax.nn.one_hot(labels, poses.shape[1], dtype=poses.dtype)[..., None]
-        x = x.reshape(x.shape[0], math.prod(x.shape[1:]))
-        for width in self.widths:
-            x = nn.relu(nn.Dense(width)(x))
-        pixels = nn.sigmoid(nn.Dense(math.prod(self.image_shape))(x))
-        return pixels.reshape(x.shape[0], *self.image_shape)
+        *hidden, last = (nn.Dense(n) for n in (*self.widths, math.prod(self.image_shape)))
+
+        def decoded(x: jax.Array) -> jax.Array:
+            x = x.reshape(x.shape[0], math.prod(x.shape[1:]))
+            for layer in hidden:
+                x = nn.relu(layer(x))
+            return last(x).reshape(x.shape[0], *self.image_shape)
+
+        return nn.sigmoid(ops.Group(self.symmetry).averaged(decoded, x))

@@ -9,15 +9,25 @@ import flax.linen as nn
 import jax
 from jaxtyping import Array, Float
 
+from widecaps_jax.layers import symmetry_checks
 from widecaps_jax.layers.blocks import Excitation
 from widecaps_jax.layers.capsules import CapsuleLayer, Capsules, PrimaryCapsules, VoteTransform
 from widecaps_jax.ops.maps import FeatureMap
+from widecaps_jax.ops.symmetry import Group
 from widecaps_jax.routing import Routed, registry
 
 
 def default(kind: type[nn.Module]) -> Any:
     """A field's default module. As a class's attribute, NNX's bridge would take it for a method."""
     return dataclasses.field(default_factory=lambda: kind(parent=None))
+
+
+def hand_down_symmetry(module: Any, field: str) -> None:
+    """Gives the part in this field the module's symmetry, or refuses a part that cannot have it."""
+    part, group = getattr(module, field), Group(module.symmetry)
+    if group.name and getattr(part, "symmetry", None) != group.name:
+        symmetry_checks.require_field(type(part), field, group)
+        object.__setattr__(module, field, part.clone(symmetry=group.name))
 
 
 class Output(NamedTuple):
@@ -87,6 +97,8 @@ class CapsuleHead(nn.Module):
         hidden_raw_pose: Turns on the hidden routers' option `raw_pose`, where they have it.
         attention: WideCaps' gate over the classes, or None.
         scale_votes: As for `CapsuleLayer`.
+        symmetry: None, or the features' symmetry, `"p4"` or `"p4m"`. The logits are then the same
+            for a turned image, and the poses move by `ops.Group.permute`.
     """
 
     num_classes: int
@@ -97,9 +109,11 @@ class CapsuleHead(nn.Module):
     hidden_raw_pose: bool = False
     attention: AttentionCapsules | None = None
     scale_votes: bool | None = None
+    symmetry: str | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "router", registry.resolve(self.router))
+        hand_down_symmetry(self, "primary")
         super().__post_init__()
 
     def __call__(self, features: FeatureMap, train: bool = False) -> Routed:
@@ -112,7 +126,10 @@ class CapsuleHead(nn.Module):
         router = registry.resolve(self.router)
         inner = router.with_default("raw_pose", True) if self.hidden_raw_pose else router
         layer = functools.partial(
-            CapsuleLayer, transform=self.transform, scale_votes=self.scale_votes
+            CapsuleLayer,
+            transform=self.transform,
+            scale_votes=self.scale_votes,
+            symmetry=self.symmetry,
         )
         grid: Capsules | Routed = self.primary(features, train)
         layers = {"primary": grid}
@@ -120,7 +137,7 @@ class CapsuleHead(nn.Module):
             hidden = layer(router=inner, **HiddenLayer(*sizes)._asdict(), name=f"hidden{i}")
             grid = hidden(grid, train)
             layers[f"hidden{i}"] = grid
-        routed = layer(self.num_classes, router, name="classes")(grid, train)
+        routed = layer(self.num_classes, router, oriented=False, name="classes")(grid, train)
         classes = layers["classes"] = jax.tree.map(lambda x: x[:, 0, 0], routed)
         if self.attention is None:
             return Output(classes, layers)

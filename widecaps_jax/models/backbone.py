@@ -6,6 +6,7 @@ import inspect
 import flax.linen as nn
 
 from widecaps_jax import errors, ops, parts
+from widecaps_jax.layers import symmetry_checks
 from widecaps_jax.layers.blocks import BLOCKS
 from widecaps_jax.layers.conv import Conv, Norm, require_window
 from widecaps_jax.ops.maps import FeatureMap
@@ -44,6 +45,7 @@ class Backbone(nn.Module):
     remat: bool = False
     skip: str = "projection"
     stochastic_depth: float = 0.0
+    symmetry: str | None = None
 
     @nn.compact
     def __call__(self, x: FeatureMap, train: bool = False) -> FeatureMap:
@@ -51,7 +53,11 @@ class Backbone(nn.Module):
         fields, raw = _fields_of(block), getattr(block, "preactivated", False)
         if self.stochastic_depth and "drop_rate" not in fields:
             raise errors.UserError(f"Stochastic depth needs a field drop_rate in {block.__name__}.")
+        group = ops.Group(self.symmetry)
+        symmetry_checks.require_field(block, "block", group)
+        on_trial = group.name and self.is_initializing() and block not in BLOCKS.values()
 
+        x = x if self.stem_widths else group.tile(x)
         for i, (width, stride) in enumerate(zip(self.stem_widths, self.stem_strides, strict=True)):
             if self.stem_padding == "VALID":
                 require_window(x.shape[1:3], self.stem_kernel, "the stem")
@@ -62,6 +68,8 @@ class Backbone(nn.Module):
                 self.stem_padding,
                 norm=self.stem_norm,
                 bias=not raw,
+                symmetry=self.symmetry,
+                lifts=i == 0,
                 name=f"stem{i + 1}",
             )
             x = stem(x, train) if raw else ops.relu(stem(x, train))
@@ -72,14 +80,18 @@ class Backbone(nn.Module):
             for i in range(depth):
                 done += 1
                 offered = {
-                    "width": width,
+                    "width": group.whole(width),
                     "stride": 1 if i else stride,
                     "inner_ratios": self.inner_ratios,
                     "se_units": self.se_units,
                     "identity_init": self.identity_init,
                     "skip": self.skip,
                     "drop_rate": self.stochastic_depth * done / sum(self.depths),
+                    "symmetry": self.symmetry,
                     "name": f"stage{stage}_layer{i + 1}",
                 }
-                x = make(**{key: offered[key] for key in offered.keys() & fields})(x, train)
-        return ops.relu(Norm(name="exit")(x, train)) if raw else x
+                layer = make(**{key: offered[key] for key in offered.keys() & fields})
+                if on_trial and i < 2:  # A stage's later layers are like its second.
+                    symmetry_checks.check_maps(layer, "block", group, x.shape, lifts=False)
+                x = layer(x, train)
+        return ops.relu(Norm(symmetry=self.symmetry, name="exit")(x, train)) if raw else x

@@ -9,11 +9,29 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Int
 
 from widecaps_jax import errors, layers, ops
-from widecaps_jax.layers import Output
-from widecaps_jax.layers.head import default
+from widecaps_jax.layers import Output, symmetry_checks
+from widecaps_jax.layers.head import default, hand_down_symmetry
 from widecaps_jax.models.backbone import Backbone
 from widecaps_jax.ops.maps import FeatureMap
+from widecaps_jax.ops.symmetry import Orbits
 from widecaps_jax.routing import Routed, registry
+
+
+class BestOrientation(nn.Module):
+    """A dense layer that turns with each orientation of a map, and the largest of their results."""
+
+    outputs: int
+    group: ops.Group
+
+    @nn.compact
+    def __call__(self, x: FeatureMap) -> Array:
+        positions, types = x.shape[1] * x.shape[2], self.group.types(x.shape[3])
+        kernel = self.param("kernel", nn.initializers.normal(1), (positions * types, self.outputs))
+        bias = self.param("bias", nn.initializers.zeros, (self.outputs,))
+        shape = (positions, self.group.order, types)
+        kernel = Orbits(self.group, positions).spread(kernel, None).reshape(*shape, self.outputs)
+        scores = jnp.einsum("bpgt,pgto->bgo", x.reshape(x.shape[0], *shape), kernel)
+        return scores.max(1) * (positions * types) ** -0.5 + bias
 
 
 class CapsuleNetwork(nn.Module):
@@ -30,6 +48,7 @@ class CapsuleNetwork(nn.Module):
         decoder_widths: Hidden widths of a reconstruction decoder; none, for no decoder.
         freeze_backbone: Keeps the backbone in evaluation mode, and gradients out of it.
         dtype: Of the backbone's maps. None: that of the images, and at least float32.
+        symmetry: None, `"p4"` or `"p4m"`. It is handed to the backbone, which must have such a field.
     """
 
     num_classes: int
@@ -45,24 +64,44 @@ class CapsuleNetwork(nn.Module):
     dtype: DTypeLike | None = None
     scale_votes: bool | None = None
     control: str = "pooled"
+    symmetry: str | None = None
 
     def __post_init__(self) -> None:
         router = None if self.router == registry.NO_CAPSULES else self.router
         object.__setattr__(self, "router", None if router is None else registry.resolve(router))
+        hand_down_symmetry(self, "backbone")
+        hand_down_symmetry(self, "primary")
         super().__post_init__()
+
+    def _check_symmetry(self, shape: tuple[int, ...]) -> None:
+        if shape[1] != shape[2]:
+            raise errors.UserError(
+                f"model.symmetry={self.symmetry} needs square images, since a quarter turn of a "
+                f"{shape[1]}×{shape[2]} one has another shape. Set data.image_size to resize them, "
+                "or data.canvas_size to pad them."
+            )
+        if self.is_initializing() and type(self.backbone) is not Backbone:
+            group = ops.Group(self.symmetry)
+            symmetry_checks.check_maps(self.backbone, "backbone", group, shape, lifts=True)
 
     def _without_capsules(self, x: FeatureMap, train: bool) -> Routed:
         """Every class's pose is the features. A matched control can take the margin loss."""
-        matched = self.control == "matched"
+        matched, group = self.control == "matched", ops.Group(self.symmetry)
         if matched:
             p = self.primary
-            conv = layers.Conv(p.types * p.dim, p.kernel, p.stride, p.padding, name="reduce")
-            features = ops.at_least_float32(ops.relu(conv(x, train))).reshape(x.shape[0], -1)
+            sizes = (group.whole(p.types) * p.dim, p.kernel, p.stride, p.padding)
+            conv = layers.Conv(*sizes, symmetry=self.symmetry, name="reduce")
+            x = ops.at_least_float32(ops.relu(conv(x, train)))
+            features = x.reshape(x.shape[0], -1)
         else:
             features = ops.at_least_float32(x).mean((1, 2))
         poses = jnp.repeat(features[:, None], self.num_classes, axis=1)
         if not matched:
-            return Routed.from_logit(poses, nn.Dense(self.num_classes, name="classifier")(features))
+            dense = nn.Dense(self.num_classes, name="classifier")
+            return Routed.from_logit(poses, dense(group.pool(features)))
+        if self.symmetry:
+            logit = BestOrientation(self.num_classes, group, name="classifier")(x)
+            return Routed(poses, logit, nn.sigmoid(logit))
         # Divided as votes are, or Adam's first steps would saturate the sigmoid.
         dense = nn.Dense(self.num_classes, kernel_init=nn.initializers.normal(1), name="classifier")
         logit = dense(features * features.shape[-1] ** -0.5)
@@ -73,6 +112,8 @@ class CapsuleNetwork(nn.Module):
         self, images: FeatureMap, train: bool = False, labels: Int[Array, " batch"] | None = None
     ) -> Output:
         """`labels` choose the capsule that is reconstructed; without them the prediction does."""
+        if self.symmetry:
+            self._check_symmetry(images.shape)
         x = ops.at_least_float32(images) if self.dtype is None else images.astype(self.dtype)
         x = self.backbone(x, train and not self.freeze_backbone)
         if getattr(x, "ndim", None) != 4:
@@ -94,11 +135,14 @@ class CapsuleNetwork(nn.Module):
             hidden_raw_pose=self.hidden_raw_pose,
             attention=self.attention,
             scale_votes=self.scale_votes,
+            symmetry=self.symmetry,
         )
         nn.share_scope(self, head)  # Its layers' weights lie beside the backbone's.
         output = head.capsules(x, train)
         if not self.decoder_widths:
             return output
-        decoder = layers.Decoder(self.decoder_widths, images.shape[1:], name="decoder")
+        decoder = layers.Decoder(
+            self.decoder_widths, images.shape[1:], self.symmetry, name="decoder"
+        )
         chosen = output.classes.logit.argmax(-1) if labels is None else labels
         return output._replace(reconstruction=decoder(output.classes.pose, chosen))

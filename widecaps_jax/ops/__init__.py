@@ -2,10 +2,12 @@
 
 from widecaps_jax.ops.contractions import agreement, grouped_product, weighted_sum
 from widecaps_jax.ops.maps import add, channel_moments, conv, relu, scale_shift
+from widecaps_jax.ops.symmetry import Group
 from widecaps_jax.ops.twins import use_kernels
 from widecaps_jax.ops.vectors import at_least_float32, length, normalize, squash
 
 __all__ = [
+    "Group",
     "add",
     "agreement",
     "at_least_float32",

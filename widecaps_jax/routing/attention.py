@@ -38,5 +38,5 @@ class AttentionRouter(base.Router):
 
     @nn.compact
     def __call__(self, votes: base.Votes, children: base.Children, train: bool) -> base.Routed:
-        bias = self.param("bias", nn.initializers.zeros, votes.shape[-3:-1])
+        bias = self.per_pair("bias", nn.initializers.zeros, children)
         return attention_routing(votes, bias)

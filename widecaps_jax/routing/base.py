@@ -12,10 +12,12 @@ from jaxtyping import Array, Float
 
 from widecaps_jax import errors, ops
 from widecaps_jax.ops.contractions import PerPair, Poses, Votes
+from widecaps_jax.ops.symmetry import Orbits
 
 PerChild = Float[Array, "*batch children"]
 PerParent = Float[Array, "*batch parents"]
 
+Initializer = nn.initializers.Initializer
 Function = TypeVar("Function", bound=Callable)
 
 SHARES = "share of the logit"
@@ -59,6 +61,7 @@ class Children:
     types: int = dataclasses.field(metadata={"pytree_node": False})
     positions: int = dataclasses.field(metadata={"pytree_node": False})
     parents: int = dataclasses.field(metadata={"pytree_node": False})
+    orbits: Orbits = dataclasses.field(default=Orbits(), metadata={"pytree_node": False})
 
 
 class Router(nn.Module):
@@ -66,6 +69,9 @@ class Router(nn.Module):
 
     In training it may draw noise from `self.make_rng("routing")`. What it sows into the collection
     "losses" is added to the loss, and what it sows into "diagnostics" is logged.
+
+    Weights that it makes with `per_pair`, `per_parent` and `per_number` are shared as a model's
+    symmetry demands.
 
     It tells the rest of the network about itself by these attributes. A routing function sets
     them with `declares`.
@@ -91,6 +97,25 @@ class Router(nn.Module):
     def vote_per_parent(self) -> bool:
         """If False, a child casts one vote for all parents: the votes' parent axis has size 1."""
         return True
+
+    @nn.nowrap
+    def per_pair(self, name: str, init: Initializer, children: Children, *shape: int) -> Array:
+        """A parameter `[children, *shape, parents]`."""
+        upright = children.orbits.group.types(children.activation.shape[-1])
+        weights = self.param(name, init, (upright, *shape, children.parents))
+        return children.orbits.spread(weights, parents=-1)
+
+    @nn.nowrap
+    def per_parent(self, name: str, init: Initializer, children: Children) -> Array:
+        """A parameter `[parents]`."""
+        group = children.orbits.of_parents
+        return group.tile(self.param(name, init, (group.types(children.parents),)))
+
+    @nn.nowrap
+    def per_number(self, name: str, init: Initializer, children: Children, dim: int) -> Array:
+        """A parameter `[dim]`, for the numbers of a vote or of a parent's pose."""
+        group = children.orbits.of_poses
+        return group.tile(self.param(name, init, (group.types(dim),)))
 
     def __call__(self, votes: Votes, children: Children, train: bool) -> Routed:
         raise NotImplementedError

@@ -59,6 +59,6 @@ class EMRouter(base.Router):
 
     @nn.compact
     def __call__(self, votes: base.Votes, children: base.Children, train: bool) -> base.Routed:
-        beta_a = self.param("beta_a", nn.initializers.zeros, (children.parents,))
-        beta_u = self.param("beta_u", nn.initializers.zeros, (children.parents,))
+        beta_a = self.per_parent("beta_a", nn.initializers.zeros, children)
+        beta_u = self.per_parent("beta_u", nn.initializers.zeros, children)
         return em_routing(votes, children.activation, beta_a, beta_u, self.iterations)

@@ -46,5 +46,6 @@ class InvertedDotRouter(base.Router):
     @nn.compact
     def __call__(self, votes: base.Votes, children: base.Children, train: bool) -> base.Routed:
         routed = inverted_dot_routing(votes, self.iterations)
-        logit = nn.Dense(1, use_bias=False, name="readout")(routed.pose)[..., 0]
+        invariant = children.orbits.of_poses.pool(routed.pose)
+        logit = nn.Dense(1, use_bias=False, name="readout")(invariant)[..., 0]
         return base.Routed.from_logit(routed.pose, logit, routed.coupling)

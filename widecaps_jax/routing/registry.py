@@ -21,6 +21,10 @@ BUILT_IN: dict[str, RouterTarget] = {
 }
 
 
+def is_built_in(router: RouterSpec) -> bool:
+    return any(router.target is target for target in BUILT_IN.values())
+
+
 def find(
     router: RouterLike, options: Mapping[str, object] | None = None, code: parts.Code | None = None
 ) -> RouterSpec:

@@ -40,8 +40,8 @@ class SelfRouter(base.Router):
 
     @nn.compact
     def __call__(self, votes: base.Votes, children: base.Children, train: bool) -> base.Routed:
-        count, dim = children.pose.shape[-2:]
-        weights = self.param("weights", nn.initializers.normal(0.1), (count, dim, children.parents))
-        bias = self.param("bias", nn.initializers.zeros, (count, children.parents))
+        dim = children.pose.shape[-1]
+        weights = self.per_pair("weights", nn.initializers.normal(0.1), children, dim)
+        bias = self.per_pair("bias", nn.initializers.zeros, children)
         logits = grouped_product(children.pose, dim * weights) + bias
         return self_routing(votes, children.activation, logits)

@@ -141,6 +141,12 @@ class StarRouter(base.Router):
             raise errors.UserError(
                 f"The router 'star' needs a square pose, and model.capsule_dim={dim} is no square."
             )
+        if symmetry := children.orbits.group.name:
+            raise errors.UserError(
+                f"The router 'star' cannot keep the symmetry {symmetry}: its estimators have their "
+                "own weights for each position of a window, and convolve over the pose, whose rows "
+                "a turn permutes. Choose another model.routing, or leave model.symmetry unset."
+            )
         batch, pairs = math.prod(leading), types * parents
         votes = base.checked(votes).reshape(batch, positions, types, voted_for, dim)
         votes = votes.transpose(0, 2, 3, 1, 4)  # [batch, types, parents or 1, positions, dim]

@@ -7,6 +7,7 @@ OPTIONS = {
     "model.backbone": part("residual", "What makes the feature map.", "residual"),
     "model.backbone_size": Option(None, int, "The side that a pretrained backbone sees. None: the one it was trained at.", 14, 2048),
     "model.backbone_layout": Option(None, str, "A pretrained backbone's architecture. It is filled in from its files, so that the run needs them no more."),
+    "model.symmetry": choice(None, "Make the logits the same for every quarter turn of an image; with `p4m`, for its mirror images too. Widths and capsule types count all 4 or 8 orientations, and are rounded up.", "p4", "p4m"),
     "model.stem_widths": Option((16, 32, 64, 128), int, "Filters of each stem convolution.", 1),
     "model.stem_strides": Option((1, 1, 1, 1), int, "Their strides. None: from the image size.", 1, optional=True),
     "model.stem_kernel": Option(3, int, "Their kernel size.", 1),
