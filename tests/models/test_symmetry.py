@@ -13,7 +13,7 @@ import widecaps_jax
 from tests.helpers import ROOT, assert_close, micro, normal, shaken
 from widecaps_jax import UserError, layers, models, ops, routing
 from widecaps_jax.analysis import explanation
-from widecaps_jax.config import adapt, build
+from widecaps_jax.config import adapt, build, values
 from widecaps_jax.export import programs
 from widecaps_jax.models.variables import count_parameters, shapes
 
@@ -26,14 +26,23 @@ STRIDED = {**HIDDEN, "model.hidden_strides": (2,)}
 ADAPTED = {"model.stem_strides": None, "model.strides": None, "model.primary_stride": None}
 
 
-def network_for(symmetry, side, changes):
+def network_for(symmetry, side, changes, multilabel=False):
     config = micro("unread", {"model.symmetry": symmetry, **changes})
-    return build.build_network(adapt.adapted(config, (side, side), 100, 1), 3)
+    return build.build_network(adapt.adapted(config, (side, side), 100, 1), 3, None, multilabel)
+
+
+def random_variables(network, image_shape):
+    """Shifts are small, or they would drown the image, or shut every ReLU of a narrow layer."""
+
+    def damped(path, x):
+        return {"mean": -np.abs(x) / 10, "bias": np.abs(x) / 10}.get(path[-1].key, x)
+
+    return jax.tree.map_with_path(damped, shaken(shapes(network, image_shape)[1]))
 
 
 def assert_symmetric(network, side, modes=(False,), variables=None):
     group, images = ops.Group(network.symmetry), normal(3, side, side, 1)
-    variables = variables or shaken(shapes(network, images.shape[1:])[1])
+    variables = variables or random_variables(network, images.shape[1:])
     for train in modes:
         run = jax.jit(lambda x, train=train: network.apply(variables, x, train, mutable=True)[0])
         before, *turned = jax.device_get([run(group.turn(images, g)) for g in group.elements])
@@ -107,6 +116,14 @@ def test_a_turn_leaves_the_logits_and_permutes_the_poses(symmetry, side, changes
 )
 def test_every_router_and_control_keeps_the_symmetry(symmetry, router, changes):
     assert_symmetric(network_for(symmetry, 8, {**changes, "model.routing": router}), 8)
+
+
+def test_several_labels_and_their_separate_pictures_keep_it():
+    network = network_for("p4", 8, {**HEAD, "model.decoder_widths": (8,)}, multilabel=True)
+    assert_symmetric(network, 8)
+    decoder, poses, parts = layers.Decoder((), (8, 8, 1), "p4"), normal(2, 3, 16), np.eye(3)[None]
+    run = jax.jit(lambda poses: decoder.init_with_output(jax.random.key(0), poses, parts)[0])
+    assert_close(run(P4.permute(poses, 1)), P4.turn(run(poses), 1, (2, 3)))
 
 
 def test_the_matched_control_has_the_capsules_size():
@@ -207,10 +224,12 @@ def test_images_must_be_square_and_the_symmetry_known():
         shapes(own(), (8, 10, 1))
     with pytest.raises(UserError, match="Unknown symmetry 'p8'"):
         dataclasses.replace(own(), symmetry="p8")
+    with pytest.raises(UserError, match="pretrained backbone hf:a/b cannot keep"):
+        values.check_consistent(micro("x", {"model.symmetry": "p4", "model.backbone": "hf:a/b"}))
 
 
 def test_a_trained_model_keeps_it_explains_and_exports(data_path, tmp_path):
-    changes = {"model.symmetry": "p4", "optimizer.name": "muon", "train.steps_per_call": 3}
+    changes = {"model.symmetry": "p4", "optimizer.name": "muon", "model.decoder_widths": (4,)}
     widecaps_jax.train_and_evaluate(micro(data_path, changes | {"train.epochs": 1}), tmp_path)
     model, images = widecaps_jax.load(tmp_path), np.load(data_path)["x_test"][:4]
     assert model.variables["params"]["backbone"]["stage1_layer1"]["last"]["norm"]["scale"].all()
@@ -219,5 +238,9 @@ def test_a_trained_model_keeps_it_explains_and_exports(data_path, tmp_path):
         explanation.contributions(model, model.capsules(x)) for x in (images, P4.turn(images, 1))
     )
     assert_close(after, P4.turn(before, 1))
+    found = model.capsules(images)
+    assert_close(
+        model.decode(found.classes.pose, found.classes.logit.argmax(-1)), found.reconstruction
+    )
     for as_onnx in (True, False):
         assert programs.export(model, as_onnx, images)[1] < 1e-4

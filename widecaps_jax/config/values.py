@@ -165,6 +165,11 @@ def check_consistent(config: ConfigDict, has_data: bool = False) -> None:
                 f"model.{follower}={values} must have one value for each of "
                 f"model.{lead}={model[lead]}."
             )
+    if model.symmetry and model.backbone.startswith("hf:"):
+        raise errors.UserError(
+            f"The pretrained backbone {model.backbone} cannot keep the symmetry {model.symmetry}: "
+            "its kernels are no turned copies of each other. Leave model.symmetry unset."
+        )
     if len(model.inner_ratios) != 2:
         raise errors.UserError(f"model.inner_ratios needs two values, not {model.inner_ratios}.")
     if config.train.freeze_backbone and not config.train.init_from:

@@ -4,7 +4,8 @@ import math
 
 import flax.linen as nn
 import jax
-from jaxtyping import Array, Float, Int
+import jax.numpy as jnp
+from jaxtyping import Array, Float
 
 from widecaps_jax import ops
 
@@ -25,17 +26,23 @@ class Decoder(nn.Module):
 
     @nn.compact
     def __call__(
-        self, poses: Float[Array, "batch classes dim"], labels: Int[Array, " batch"] | None = None
-    ) -> Float[Array, "batch height width channels"]:
-        """`labels` choose the capsule that is kept. Without them, the longest is."""
-        labels = ops.length(poses).argmax(-1) if labels is None else labels
-        x = poses * jax.nn.one_hot(labels, poses.shape[1], dtype=poses.dtype)[..., None]
+        self, poses: Float[Array, "batch classes dim"], labels: Array | None = None
+    ) -> Float[Array, "batch *parts height width channels"]:
+        """`labels` choose the capsule that is kept. Without them, the longest is.
+
+        As 0 and 1 in `[batch, classes]` they keep several; `[batch, parts, classes]` gives a
+        picture for each part.
+        """
+        kept = ops.length(poses).argmax(-1) if labels is None else jnp.asarray(labels)
+        if kept.ndim == 1:
+            kept = jax.nn.one_hot(kept, poses.shape[1], dtype=poses.dtype)
+        x = (poses[:, None] if kept.ndim == 3 else poses) * kept[..., None]
         *hidden, last = (nn.Dense(n) for n in (*self.widths, math.prod(self.image_shape)))
 
         def decoded(x: jax.Array) -> jax.Array:
-            x = x.reshape(x.shape[0], math.prod(x.shape[1:]))
+            x = x.reshape(*x.shape[:-2], math.prod(x.shape[-2:]))
             for layer in hidden:
                 x = nn.relu(layer(x))
-            return last(x).reshape(x.shape[0], *self.image_shape)
+            return last(x).reshape(*x.shape[:-1], *self.image_shape)
 
         return nn.sigmoid(ops.Group(self.symmetry).averaged(decoded, x))

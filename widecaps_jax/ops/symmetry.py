@@ -92,8 +92,8 @@ class Group:
         if not self.name:
             return draw(poses)
         inverses = [row.index(0) for row in _products(self)]
-        images = (self.turn(draw(self.permute(poses, inverses[g])), g) for g in self.elements)
-        return jnp.stack(list(images)).mean(0)
+        images = [draw(self.permute(poses, inverses[g])) for g in self.elements]
+        return jnp.stack([self.turn(x, g, (-3, -2)) for g, x in enumerate(images)]).mean(0)
 
     def filter_bank(self, kernel: Array, lifts: bool) -> Array:
         """Every turned copy L_g ψ of a kernel, side by side, for an ordinary convolution.
