@@ -79,6 +79,7 @@ def _backbone(config: ConfigDict, code: CodeByKey) -> nn.Module:
         remat=config.train.remat,
         skip=m.skip,
         stochastic_depth=m.stochastic_depth,
+        symmetry=m.symmetry,
     )
     return _made(f"backbone {m.backbone!r}", backbone, nn.Module)
 
@@ -135,6 +136,7 @@ def build_network(
         scale_votes=scales.get(m.vote_scale),
         control=m.control,
         presence=objective.presence(router) if multilabel else None,
+        symmetry=m.symmetry,
     )
 
 

@@ -145,6 +145,6 @@ class Model:
             raise errors.UserError(
                 f"Expected poses [N, {expected[0]}, {expected[1]}], not the shape {poses.shape}."
             )
-        decoder = Decoder(widths, self.info.input_shape)
+        decoder = Decoder(widths, self.info.input_shape, self.config.model.symmetry)
         weights = self.variables["params"]["decoder"]
         return jnp.asarray(decoder.apply({"params": weights}, poses, labels))
