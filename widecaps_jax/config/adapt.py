@@ -6,14 +6,21 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from widecaps_jax.config import values
+from widecaps_jax.models.hub import Layout
 
 _LARGEST_GRID = 36  # Positions of primary capsules.
+_LARGEST_PRETRAINED_GRID = 64
 _SMALLEST_SIDE = 3
 
 
 def _strides(config: ConfigDict, size: tuple[int, ...]) -> dict[str, Any]:
     """Halves the grid until it is small, in the places where that costs least detail first."""
     model = config.model
+    if model.backbone_layout:  # A pretrained backbone's own strides are fixed.
+        sides, stride = Layout.parse(model.backbone_layout).grid(size, model.backbone_size), 1
+        while math.prod(math.ceil(side / stride) for side in sides) > _LARGEST_PRETRAINED_GRID:
+            stride *= 2
+        return {"model.primary_stride": model.primary_stride or stride}
     stem, stages = range(len(model.stem_widths)), range(len(model.depths))
     places = [
         *(("strides", i) for i in stages[:0:-1]),

@@ -7,7 +7,7 @@ from typing import Any
 
 from ml_collections import ConfigDict, FieldReference, config_dict
 
-from widecaps_jax import errors
+from widecaps_jax import errors, parts
 from widecaps_jax.config.schema import OPTIONS, ROUTER_OPTIONS, ROUTING_OPTIONS, Option
 
 _BOOLEANS = {"true": True, "false": False}
@@ -149,6 +149,12 @@ def updated(config: ConfigDict | Mapping[str, object], changes: Mapping[str, obj
     return result
 
 
+def names_pretrained_backbone(config: ConfigDict) -> bool:
+    """Whether `model.backbone` is `hf:OWNER/NAME` or a folder."""
+    name = config.model.backbone
+    return name not in OPTIONS["model.backbone"].choices and not parts.is_own(name)
+
+
 def check_consistent(config: ConfigDict, has_data: bool = False) -> None:
     """Refuses values that are fine alone but do not go together."""
     model = config.model
@@ -167,7 +173,11 @@ def check_consistent(config: ConfigDict, has_data: bool = False) -> None:
             )
     if len(model.inner_ratios) != 2:
         raise errors.UserError(f"model.inner_ratios needs two values, not {model.inner_ratios}.")
-    if config.train.freeze_backbone and not config.train.init_from:
-        raise errors.UserError("train.freeze_backbone needs a trained one: set train.init_from.")
+    is_trained = config.train.init_from or names_pretrained_backbone(config)
+    if config.train.freeze_backbone and not is_trained:
+        raise errors.UserError(
+            "train.freeze_backbone needs a trained one: set train.init_from, or "
+            "model.backbone=hf:OWNER/NAME."
+        )
     if not has_data and not config.data.path and not config.data.name:
         raise errors.UserError("This config names no data. Add --config.data.path=PATH.")

@@ -237,6 +237,21 @@ class _Graph:
             "Einsum", x, y, equation=f"{''.join(left)},{''.join(right)}->{''.join(kept)}"
         )
 
+    def op_reduce_window_max(self, out: ShapedArray, x: Value, **params: Any) -> str:
+        """Only over the rows and columns of a feature map."""
+        window, strides = params["window_dimensions"], params["window_strides"]
+        dilations = (*params["base_dilation"], *params["window_dilation"])
+        if out.ndim != 4 or {*window[::3], *strides[::3], *dilations} != {1}:
+            raise _not_covered("reduce_window_max")
+        y = self.node(
+            "MaxPool",
+            self.node("Transpose", x, perm=(0, 3, 1, 2)),
+            kernel_shape=window[1:3],
+            strides=strides[1:3],
+            pads=np.array(params["padding"][1:3]).T.ravel().tolist(),
+        )
+        return self.node("Transpose", y, perm=(0, 2, 3, 1))
+
     def op_conv_general_dilated(
         self, out: ShapedArray, x: Value, kernel: Value, **params: Any
     ) -> str:

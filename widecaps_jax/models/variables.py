@@ -25,13 +25,23 @@ def shapes(net: nn.Module, image_shape: tuple[int, ...]) -> tuple[Output, Variab
     return jax.eval_shape(lambda: _init(net, image_shape, jax.random.key(0)))
 
 
-def initial_variables(net: nn.Module, image_shape: tuple[int, ...], seed: int) -> Variables:
+def without_backbone(variables: Variables) -> Variables:
+    return {
+        name: {module: values for module, values in collection.items() if module != "backbone"}
+        for name, collection in variables.items()
+    }
+
+
+def initial_variables(
+    net: nn.Module, image_shape: tuple[int, ...], seed: int, backbone: bool = True
+) -> Variables:
+    kept = dict if backbone else without_backbone
     # This runs once, so the time to compile it is all that counts.
     quick = {"xla_backend_optimization_level": 0}
     if jax.__version_info__ < (0, 11):  # Later releases have no such option.
         quick["xla_cpu_use_fusion_emitters"] = False
     init = jax.jit(
-        lambda seed: _init(net, image_shape, jax.random.key(seed))[1],
+        lambda seed: kept(_init(net, image_shape, jax.random.key(seed))[1]),
         compiler_options=quick if jax.default_backend() == "cpu" else None,
     )
     return jax.device_get(init(seed))

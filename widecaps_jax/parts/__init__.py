@@ -2,15 +2,17 @@
 
 from widecaps_jax.parts.blame import blamed, where
 from widecaps_jax.parts.resolver import find
-from widecaps_jax.parts.sources import Code, absolute, code_of, file_of, is_own, portable
+from widecaps_jax.parts.sources import HUB, Code, absolute, code_of, file_of, is_folder, is_own, portable
 
 __all__ = [
+    "HUB",
     "Code",
     "absolute",
     "blamed",
     "code_of",
     "file_of",
     "find",
+    "is_folder",
     "is_own",
     "portable",
     "where",

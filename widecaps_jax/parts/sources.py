@@ -3,6 +3,7 @@
 import ast
 import hashlib
 import importlib.machinery
+import os
 import sys
 import warnings
 from collections.abc import Iterator
@@ -11,6 +12,7 @@ from typing import NamedTuple
 
 from widecaps_jax import errors
 
+HUB = "hf:"  # Begins the name of a model on the Hugging Face Hub.
 _NEVER_NEIGHBOURS = {"widecaps_jax", *sys.stdlib_module_names}
 
 
@@ -34,8 +36,13 @@ class Code(NamedTuple):
 
 
 def is_own(spec: str | None) -> bool:
-    """Whether this names code, and not a built-in part."""
-    return spec is not None and ":" in spec
+    """Whether this names code, and not a built-in part or pretrained weights."""
+    return spec is not None and ":" in spec and not (spec.startswith(HUB) or is_folder(spec))
+
+
+def is_folder(spec: str) -> bool:
+    """Whether this is written as a folder's path."""
+    return not spec.startswith(HUB) and not file_of(spec) and any(c in spec for c in "/\\")
 
 
 def file_of(spec: str) -> Path | None:
@@ -45,12 +52,16 @@ def file_of(spec: str) -> Path | None:
 
 
 def absolute(spec: str) -> str:
-    """`file.py:name` with the file's whole path."""
+    """`file.py:name` with the file's whole path, or a folder's."""
+    if is_folder(spec):
+        return os.path.abspath(os.path.expanduser(spec))
     return f"{path.absolute()}:{spec.rpartition(':')[2]}" if (path := file_of(spec)) else spec
 
 
 def portable(spec: str) -> str:
     """`file.py:name` without the file's folder, on whichever system it was written."""
+    if is_folder(spec):
+        return f"./{PureWindowsPath(spec).name}"
     place, _, name = spec.rpartition(":")
     return f"{PureWindowsPath(place).name}:{name}" if file_of(spec) else spec
 

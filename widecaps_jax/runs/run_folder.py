@@ -5,6 +5,7 @@ import dataclasses
 import importlib.metadata
 import json
 import platform
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -69,6 +70,8 @@ def _comparable(config: ConfigDict) -> dict[str, Any]:
     """A user's part is known by its file's name, wherever that file now is."""
     flat = values.flatten(config)
     flat |= {key: parts.portable(flat[key]) for key in schema.PARTS if flat[key]}
+    if layout := flat.pop("model.backbone_layout"):
+        flat["the backbone's checksum"] = f"{zlib.crc32(layout.encode()):08x}"
     return {key: value for key, value in flat.items() if key not in schema.RESUMABLE}
 
 
@@ -113,11 +116,11 @@ class RunFolder:
         return self.record().info if (self.path / "config.json").exists() else None
 
     def inherited(self, config: ConfigDict) -> ConfigDict:
-        """`config`, with what it leaves to the router as this run has it."""
+        """`config`, with what it leaves to the router or the backbone as this run has it."""
         if not (self.path / "config.json").exists():
             return config
         stored, asked = values.flatten(self.record().config), values.flatten(config)
-        keys = ("model.attention_gates", "model.vote_scale")
+        keys = ("model.attention_gates", "model.vote_scale", "model.backbone_layout")
         return values.updated(config, {key: stored[key] for key in keys if not asked.get(key)})
 
     def write_record(self, config: ConfigDict, info: DataInfo, code: own_code.CodeByKey) -> None:

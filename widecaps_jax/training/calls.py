@@ -19,7 +19,8 @@ _MEMORY_IF_UNKNOWN = 2**31
 
 def _fits_on_a_device(images: Any) -> bool:
     memory = jax.local_devices()[0].memory_stats() or {}
-    return math.prod(images.shape) <= memory.get("bytes_limit", _MEMORY_IF_UNKNOWN) // 8
+    size = math.prod(images.shape) * images.dtype.itemsize
+    return size <= memory.get("bytes_limit", _MEMORY_IF_UNKNOWN) // 8
 
 
 class Calls:

@@ -18,7 +18,7 @@ from widecaps_jax.models.own import OwnNetwork
 from widecaps_jax.recipes.recipe import Recipe
 from widecaps_jax.routing.spec import RouterSpec
 from widecaps_jax.runs import datasets, own_code
-from widecaps_jax.training import memory
+from widecaps_jax.training import memory, pretrained
 
 
 @dataclasses.dataclass(frozen=True)
@@ -115,12 +115,14 @@ def prepare(
     flat = values.flatten(config)
     config = values.updated(config, {k: parts.absolute(flat[k]) for k in schema.PARTS if flat[k]})
     code = own_code.of_config(config)
+    config = pretrained.with_layout(config, resumed=stored is not None, used=network is None)
     if config.data.path:
         config.data.path = loading.absolute(config.data.path)
     if dataset is None:
         dataset, info = datasets.load_for(config, download, stored)
     else:
         dataset, info = datasets.prepared(checked(dataset), config)
+    info = pretrained.normalized_as_backbone(config, info)
     config = adapt.adapted(config, info.input_shape, len(dataset.train), jax.device_count())
     if network is None:
         network = build.build_network(config, len(info.class_names))

@@ -14,7 +14,7 @@ from widecaps_jax.data import batches
 from widecaps_jax.runs import checkpoints, evaluation
 from widecaps_jax.runs.metrics_log import Line, MetricsLog
 from widecaps_jax.runs.run_folder import RunFolder
-from widecaps_jax.training import interrupts
+from widecaps_jax.training import features, interrupts
 from widecaps_jax.training.calls import Calls
 from widecaps_jax.training.experiment import Experiment
 from widecaps_jax.training.progress import Progress
@@ -57,8 +57,9 @@ class Loop:
         """One row for each example, the last partial batch too, on every host."""
         split, rows = self._experiment.dataset.splits[split_name], []
         size = self._options.batch_size // self._options.accumulation_steps
-        for images in batches.padded(split.images, size, devices.host_share(size)):
-            shards = devices.shard(images[:, :, ::-1] if mirror else images)
+        source = features.mirrored(split.images) if mirror else split.images
+        for images in batches.padded(source, size, devices.host_share(size)):
+            shards = devices.shard(images)
             rows.append(self._steps.logits(self.state.evaluated, shards))
             jax.block_until_ready(rows[-2:-1])  # Keeps the queue of batches short.
         return devices.joined(devices.unreplicate(rows), len(split))

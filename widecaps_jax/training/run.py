@@ -10,13 +10,12 @@ from ml_collections import ConfigDict
 from widecaps_jax import devices, errors, files
 from widecaps_jax.data import Dataset, description
 from widecaps_jax.log import log
-from widecaps_jax.models.variables import initial_variables
-from widecaps_jax.runs import checkpoints, evaluation, loading, outcomes, stored_preview
+from widecaps_jax.runs import checkpoints, evaluation, outcomes, stored_preview
 from widecaps_jax.runs.metrics_log import read_lines
 from widecaps_jax.runs.run_folder import Result, RunFolder
-from widecaps_jax.training import finetune
 from widecaps_jax.training.experiment import Experiment, prepare
 from widecaps_jax.training.loop import Loop
+from widecaps_jax.training.start import Start
 from widecaps_jax.training.steps import Steps, TrainState
 
 
@@ -51,19 +50,18 @@ def _is_finished(experiment: Experiment, folder: RunFolder) -> bool:
         return False  # Resuming will mend it.
 
 
-def _open_run(experiment: Experiment, steps: Steps, folder: RunFolder) -> tuple[TrainState, float]:
+def _open_run(start: Start, steps: Steps, folder: RunFolder) -> tuple[TrainState, float]:
     """The state to train from, and the seconds spent so far. Records the config."""
+    experiment = start.experiment
     config, info = experiment.config, experiment.info
     before = folder.check_resumable(config, info, experiment.code)
+    start.store_backbone()
     if arrays := checkpoints.Checkpoints(folder.path).resume():
-        state = checkpoints.unflatten(steps.blank_state(experiment.variable_shapes), arrays)
+        state = checkpoints.unflatten(steps.blank_state(start.trained.variable_shapes), arrays)
         seconds = arrays["seconds"]
         log.info("Resuming from step %d.", state.step)
     else:
-        variables = initial_variables(experiment.network, info.input_shape, config.seed)
-        if config.train.init_from:
-            variables = finetune.transferred(experiment, variables)
-        state, seconds = steps.initial_state(variables), np.zeros(())
+        state, seconds = steps.initial_state(start.variables()), np.zeros(())
     if before and before.config.train.epochs < config.train.epochs:
         log.info(
             "The run grows from %d to %d epochs; its schedule is laid out again for that length.",
@@ -72,6 +70,7 @@ def _open_run(experiment: Experiment, steps: Steps, folder: RunFolder) -> tuple[
     folder.write_record(config, info, experiment.code)
     stored_preview.save(folder.path, experiment.dataset)
     folder.retire_result()
+    start.compute_features()
     return state, float(seconds)
 
 
@@ -129,20 +128,21 @@ def train(
     if devices.on_any_host(first and _is_finished(experiment, folder)):
         log.info("%s is finished already. Raise train.epochs to go on.", folder.path)
         return folder.result() or {}
+    start = Start(experiment, folder.path)
     if first:
         is_new = not checkpoints.Checkpoints(folder.path).steps()
-        if config.train.init_from and is_new:
-            loading.read(config.train.init_from)  # Before the new folder is made.
+        if is_new:
+            start.check()  # Before the new folder is made.
         _announce(experiment, folder, is_new)
-    steps = Steps(experiment)
+    steps = Steps(start.trained)
     with folder.writing() if first else contextlib.nullcontext(), errors.memory_explained():
-        start = (
-            _open_run(experiment, steps, folder)
+        opened = (
+            _open_run(start, steps, folder)
             if first
             else (steps.blank_state(experiment.variable_shapes), 0.0)
         )
-        state, seconds = devices.from_first_host(start)
-        loop = Loop(experiment, steps, folder, state, float(seconds))
+        state, seconds = devices.from_first_host(opened)
+        loop = Loop(start.trained, steps, folder, state, float(seconds))
         total = experiment.total_steps
         loop.run(min(config.train.stop_after_steps or total, total))
         result = _result(experiment, loop, folder)

@@ -29,6 +29,11 @@ class Option:
     def takes_none(self) -> bool:
         return self.optional or self.default is None
 
+    def _is_elsewhere(self, key: str, name: str) -> bool:
+        """Whether a name that is not built in may be of the user's code, or a backbone's folder."""
+        is_slip = not name or (name.isalpha() and errors.nearest(name, self.choices))
+        return self.is_part and (":" in name or (key == "model.backbone" and not is_slip))
+
     def check(self, key: str, value: Any) -> None:
         if value is None and self.takes_none:
             return
@@ -38,11 +43,7 @@ class Option:
             kinds = (int, float) if self.kind is float else self.kind
             if not isinstance(item, kinds) or isinstance(item, bool) != (self.kind is bool):
                 raise errors.UserError(f"{key} must be of type {self.kind.__name__}, not {item!r}.")
-            if (
-                self.choices
-                and item not in self.choices
-                and not (self.is_part and ":" in str(item))
-            ):
+            if self.choices and item not in self.choices and not self._is_elsewhere(key, str(item)):
                 raise errors.unknown_name(key, str(item), self.choices)
             if isinstance(item, int | float) and not (
                 math.isfinite(item) and self.least <= item <= self.most

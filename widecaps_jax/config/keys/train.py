@@ -11,7 +11,7 @@ OPTIONS = {
     "train.dtype": choice("auto", "Of convolutions. `auto`: float32 on a CPU, else bfloat16.", "auto", "float32", "bfloat16"),
     "train.steps_per_call": Option(None, int, "Steps in one call to the device. None: 1 on a CPU, else up to 50.", 1, 10_000),
     "train.init_from": Option(None, str, "A run folder, a weights file or `pretrained:NAME` to fine-tune from."),
-    "train.freeze_backbone": Option(False, bool, "With `train.init_from`: keep the backbone as it is."),
+    "train.freeze_backbone": Option(False, bool, "Keep a pretrained backbone, or that of `train.init_from`, as it is."),
     "train.stop_after_steps": Option(None, int, "Checkpoint and exit at this step.", 1),
     "train.checkpoint_every_steps": Option(1000, int, "How often to save.", 1),
     "train.log_every_steps": Option(50, int, "How often to add a line to `metrics.jsonl`.", 1),

@@ -1,0 +1,38 @@
+"""A pretrained network as a backbone."""
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from widecaps_jax import ops
+from widecaps_jax.models.hub import dinov2, resnet
+from widecaps_jax.models.hub.layout import Layout
+from widecaps_jax.ops.maps import FeatureMap
+
+
+class Pretrained(nn.Module):
+    """Takes grey or colour images of any size, normalised as `Layout.normalization` says.
+
+    Attributes:
+        layout: A `Layout`, as text.
+        size: The longer side that images are resized to. None: the one that it was trained at.
+        remat: Recomputes each layer in the backward pass.
+    """
+
+    layout: str
+    size: int | None = None
+    remat: bool = False
+
+    @nn.compact
+    def __call__(self, x: FeatureMap, train: bool = False) -> FeatureMap:
+        layout, dtype = Layout.parse(self.layout), x.dtype
+        (batch, *shape, channels), x = x.shape, ops.at_least_float32(x)
+        x = jax.image.resize(x, (batch, *layout.seen(tuple(shape), self.size), channels), "cubic")
+        if channels != 3:
+            [mean], [std] = layout.normalization(channels)
+            x = (x * std + mean - np.float32(layout.mean)) / np.float32(layout.std)
+        if layout.family == "resnet":
+            return resnet.features(x.astype(dtype), train, self.remat, layout.sizes)
+        tokens = dinov2.tokens(x.astype(dtype), self.remat, layout.sizes)
+        return tokens[:, 1:].reshape(batch, *layout.grid(tuple(shape), self.size), -1)
