@@ -15,7 +15,7 @@ from widecaps_jax.models.variables import Variables
 from widecaps_jax.runs import checkpoints
 from widecaps_jax.runs.metrics_log import Line, MetricsLog
 from widecaps_jax.runs.run_folder import RunFolder
-from widecaps_jax.training import interrupts, validation
+from widecaps_jax.training import features, interrupts, validation
 from widecaps_jax.training.calls import Calls
 from widecaps_jax.training.experiment import Experiment
 from widecaps_jax.training.progress import Progress
@@ -63,12 +63,10 @@ class Loop:
         """Logits and losses: a row for each example, the last partial batch too, on every host."""
         split, rows = self._experiment.dataset.splits[split_name], []
         size = self._options.batch_size // self._options.accumulation_steps
-        both = (
-            batches.padded(x, size, devices.host_share(size)) for x in (split.images, split.labels)
-        )
-        for images, labels in zip(*both, strict=True):
-            shards = devices.shard((images[:, :, ::-1] if mirror else images, labels))
-            rows.append(self._steps.judge(variables, *shards))
+        source = features.mirrored(split.images) if mirror else split.images
+        both = (batches.padded(x, size, devices.host_share(size)) for x in (source, split.labels))
+        for batch in zip(*both, strict=True):
+            rows.append(self._steps.judge(variables, *devices.shard(batch)))
             jax.block_until_ready(rows[-2:-1])  # Keeps the queue of batches short.
         return devices.joined(devices.unreplicate(rows), len(split))
 
