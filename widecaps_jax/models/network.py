@@ -49,7 +49,7 @@ class CapsuleNetwork(nn.Module):
         freeze_backbone: Keeps the backbone in evaluation mode, and gradients out of it.
         dtype: Of the backbone's maps. None: that of the images, and at least float32.
         presence: For several labels an image: makes each class's logit its own.
-        symmetry: None, `"p4"` or `"p4m"`. It is handed to the backbone, which must have such a field.
+        symmetry: None, `"p4"` or `"p4m"`. The backbone gets it, and must have such a field.
     """
 
     num_classes: int

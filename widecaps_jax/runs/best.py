@@ -7,7 +7,7 @@ import numpy as np
 import safetensors.numpy
 
 from widecaps_jax import errors, files
-from widecaps_jax.runs import checkpoints
+from widecaps_jax.runs import checkpoints, frozen_backbone
 
 FORMAT_VERSION = 1
 _PREFIX = "variables."
@@ -27,6 +27,7 @@ def _path(workdir: Path) -> Path:
 
 def save(workdir: Path, best: Best) -> None:
     arrays = {_PREFIX + key: np.array(x, order="C") for key, x in best.variables.items()}
+    arrays = frozen_backbone.left_out(workdir, arrays)
     arrays |= {"step": np.array(best.step), "merit": np.array(best.merit, float)}
     arrays["format_version"] = np.array(FORMAT_VERSION)
     arrays["checksum"] = np.array(checkpoints.checksum(arrays))
@@ -50,5 +51,6 @@ def load(workdir: Path) -> Best | None:
             f"{path} is damaged ({error}). Restore it from a copy, or delete it to use the last "
             "weights in its place."
         ) from error
+    arrays = frozen_backbone.put_back(workdir, arrays)
     variables = {k.removeprefix(_PREFIX): x for k, x in arrays.items() if k.startswith(_PREFIX)}
     return Best(int(arrays["step"]), tuple(arrays["merit"].tolist()), variables)

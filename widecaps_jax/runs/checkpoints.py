@@ -14,6 +14,7 @@ from jaxtyping import PyTree
 
 from widecaps_jax import errors, files
 from widecaps_jax.log import log
+from widecaps_jax.runs import frozen_backbone
 
 if TYPE_CHECKING:
     import orbax.checkpoint as ocp
@@ -105,6 +106,7 @@ class Checkpoints:
 
     def save(self, step: int, arrays: Arrays) -> None:
         self.folder.mkdir(exist_ok=True)
+        arrays = frozen_backbone.left_out(self.folder.parent, arrays)
         scratch = self.folder / _SCRATCH
         shutil.rmtree(scratch, ignore_errors=True)
         try:
@@ -127,7 +129,7 @@ class Checkpoints:
         except Exception as error:  # Orbax and TensorStore raise many types.
             cause = str(error).split(" [")[0].partition("\n")[0][:200]
             raise DamagedCheckpointError(f"The checkpoint {path} is damaged ({cause}).") from error
-        return arrays
+        return frozen_backbone.put_back(self.folder.parent, arrays)
 
     def resume(self) -> Arrays | None:
         """The last whole checkpoint. Damaged ones after it are renamed, never deleted."""

@@ -29,10 +29,11 @@ def digest_of(weights: Arrays) -> str:
 
 def _claimed_by(path: Path) -> str | None:
     """Reads only the header."""
-    with contextlib.suppress(OSError, safetensors.SafetensorError):
+    try:
         with safetensors.safe_open(path, "numpy") as file:
             return (file.metadata() or {}).get(_DIGEST)
-    return None
+    except (OSError, safetensors.SafetensorError):
+        return None
 
 
 def read(workdir: Path, digest: str | None = None) -> Arrays | None:
