@@ -120,7 +120,6 @@ def test_classes_sort_as_numbers_then_text_and_may_miss_a_split(tmp_path):
     dataset = load_dataset(tmp_path)
     assert dataset.class_names == ["2", "10", "caf\u00e9 au lait"]
     assert set(dataset.test.labels) == {0, 2} and len(dataset.validation) == 12
-    assert description.is_unbalanced(dataset) is False
 
 
 def test_class_folders_alone_get_a_stratified_split_and_a_class_may_be_called_train(tmp_path):
@@ -132,7 +131,7 @@ def test_class_folders_alone_get_a_stratified_split_and_a_class_may_be_called_tr
         1,
         2,
     ]
-    assert description.leak_warning(dataset) is None
+    assert not any("identical" in doubt for doubt in description.leak_warnings(dataset))
     np.testing.assert_array_equal(load_dataset(tmp_path).test.images, dataset.test.images)
     assert "preview.png" in " ".join(description.describe(dataset))
 
@@ -155,7 +154,7 @@ def test_identical_images_in_training_and_test_are_reported(tmp_path):
     dataset = load_dataset(
         w.npz(tmp_path, {"train": w.GREY["train"], "test": tuple(a[:2] for a in w.GREY["train"])})
     )
-    assert description.leak_warning(dataset).startswith("2 test images")
+    assert description.leak_warnings(dataset)[0].startswith("2 test images")
 
 
 @pytest.mark.parametrize(

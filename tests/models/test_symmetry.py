@@ -52,7 +52,8 @@ def assert_symmetric(network, side, modes=(False,), variables=None):
             assert np.abs(after.classes.logit - logit).max() < 1e-4
             if network.router:
                 assert_close(after.classes.pose, group.permute(before.classes.pose, g))
-                assert np.abs(after.classes.pose - before.classes.pose).max() > 1e-3
+                moved = np.abs(after.classes.pose - before.classes.pose).max()
+                assert moved > 0.01 * np.abs(before.classes.pose).max()
             if network.decoder_widths:
                 assert_close(after.reconstruction, group.turn(before.reconstruction, g))
 
@@ -220,7 +221,7 @@ def test_what_would_break_the_symmetry_is_refused(parts, message):
 
 
 def test_images_must_be_square_and_the_symmetry_known():
-    with pytest.raises(UserError, match="square images.*data.image_size"):
+    with pytest.raises(UserError, match=r"square images.*data.image_size"):
         shapes(own(), (8, 10, 1))
     with pytest.raises(UserError, match="Unknown symmetry 'p8'"):
         dataclasses.replace(own(), symmetry="p8")

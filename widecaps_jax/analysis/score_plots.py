@@ -60,7 +60,7 @@ def _calibration(found: Predictions) -> Figure:
     what = "of a class" if found.multilabel else "of the predicted class"
     figure, axis = _square(f"probability {what}", "share that came true")
     shares = np.full(len(stated), 1 / len(stated))
-    axis.hist(stated, bootstrap.BINS, (0, 1), weights=shares, color="0.87", rwidth=0.95)
+    axis.hist(stated, bootstrap.BINS, range=(0, 1), weights=shares, color="0.87", rwidth=0.95)
     axis.plot([0, 1], [0, 1], ":", color="grey")
     frequency, mean = calibration.calibration_curve(
         came_true, stated, pos_label=True, n_bins=bootstrap.BINS

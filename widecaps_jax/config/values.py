@@ -171,7 +171,7 @@ def check_consistent(config: ConfigDict, has_data: bool = False) -> None:
                 f"model.{follower}={values} must have one value for each of "
                 f"model.{lead}={model[lead]}."
             )
-    if model.symmetry and model.backbone.startswith("hf:"):
+    if model.symmetry and names_pretrained_backbone(config):
         raise errors.UserError(
             f"The pretrained backbone {model.backbone} cannot keep the symmetry {model.symmetry}: "
             "its kernels are no turned copies of each other. Leave model.symmetry unset."

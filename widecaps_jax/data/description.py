@@ -19,12 +19,6 @@ def _counts(dataset: Dataset, split: Split) -> np.ndarray:
     return splitting.counts(split.labels, len(dataset.class_names))
 
 
-def is_unbalanced(dataset: Dataset) -> bool:
-    """Whether, in training or test, one class has half as many images again as another."""
-    counts = (_counts(dataset, split) for split in (dataset.train, dataset.test))
-    return any(c.max() >= 1.5 * c[c > 0].min() for c in counts if c.any())
-
-
 def _times(shape: Sequence[int]) -> str:
     return "×".join(map(str, shape))
 
@@ -119,11 +113,6 @@ def _scarce(dataset: Dataset, totals: np.ndarray) -> Iterator[str]:
     few = np.flatnonzero((trained > 0) & (trained < (dataset.shots or 0)))
     if short := [f"{names[i]!r} has {trained[i]}" for i in few]:
         yield f"data.shots={dataset.shots} is more than some classes have: {listed(short)}."
-
-
-def leak_warning(dataset: Dataset) -> str | None:
-    """Of identical images alone."""
-    return leaks.identical_warning(count) if (count := leaks.copies(dataset)) else None
 
 
 def leak_warnings(dataset: Dataset) -> list[str]:

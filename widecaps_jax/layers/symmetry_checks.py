@@ -108,8 +108,8 @@ def check_router(spec: RouterSpec, module: nn.Module, shape: tuple, children: Ch
     ) > _TOLERANCE:
         moved = "the parents" if orbits.oriented else "the numbers of a pose"
         raise errors.UserError(
-            f"The router {spec.name!r} breaks the symmetry {orbits.group.name}. A turn permutes the "
-            f"children and {moved}, and its result is then off by {error:.1%}. It must treat them "
-            "all alike, and make any weights with Router.per_pair, per_parent or per_number. See "
-            "docs/symmetry.md."
+            f"The router {spec.name!r} breaks the symmetry {orbits.group.name}. A turn permutes "
+            f"the children and {moved}, and its result is then off by {error:.1%}. It must treat "
+            "them all alike, and make any weights with Router.per_pair, per_parent or per_number. "
+            "See docs/symmetry.md."
         )

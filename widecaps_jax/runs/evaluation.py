@@ -72,6 +72,8 @@ def _overall(each: bootstrap.Figures, multilabel: bool, positive: int | None) ->
     balanced = (
         (each["sensitivity"] + each["specificity"]) / 2 if multilabel else each["sensitivity"]
     )
+    if each["auc"].shape[-1] == 2 and not multilabel:  # Equal, but for ties that rounding makes.
+        overall["auc"] = each["auc"][..., 1]
     if positive is not None:
         overall |= {name: each[name][..., positive] for name in ("sensitivity", "specificity")}
     return overall | {"balanced_accuracy": np.nanmean(balanced, -1)}

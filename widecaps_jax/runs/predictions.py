@@ -75,7 +75,7 @@ class Predictions:
 
     def _lines(self, extra: Mapping[str, np.ndarray]) -> Iterator[list[str]]:
         assert self.probabilities is not None
-        columns = {
+        columns: dict[str, Any] = {
             "path": self.names,
             **extra,
             **({} if self.groups is None else {"group": self.groups}),

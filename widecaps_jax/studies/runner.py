@@ -87,7 +87,7 @@ def run_cells(
         raise errors.UserError(f"Cannot write to {workdir}: {error.strerror}.") from error
     if search is None:
         return sum(_run(cell, workdir, measures, {}) for cell in _counted(cells))
-    failures = []
+    failures: list[Cell] = []
 
     def try_out(trials: list[Cell], folder: Path) -> None:
         run_cells(trials, folder)

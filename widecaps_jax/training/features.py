@@ -39,7 +39,9 @@ class Extractor:
         self._run, self._weights = jax.jit(run), weights
         self._settings = (_VERSION, model.backbone_layout, model.backbone_size, dtype.name)
         self.batch = 8 if devices.are_cpus() else 32
-        shapes = {k: v["backbone"] for k, v in experiment.variable_shapes.items() if "backbone" in v}
+        shapes = {
+            k: v["backbone"] for k, v in experiment.variable_shapes.items() if "backbone" in v
+        }
         self.shape = jax.eval_shape(run, shapes, np.zeros((1, *info.input_shape))).shape[1:]
         self._cache, self._memory = FeatureCache(self.shape), dict[str, np.ndarray]()
 

@@ -24,7 +24,7 @@ def interval(experiment: Experiment) -> int | None:
 def scored(experiment: Experiment, logits: np.ndarray, losses: np.ndarray) -> Line:
     options, split = experiment.config.train, experiment.dataset.splits["validation"]
     found = Predictions.of(logits, split, experiment.info.class_names)
-    line = {"accuracy": float(found.right.mean()), "loss": float(losses.mean())}
+    line: Line = {"accuracy": float(found.right.mean()), "loss": float(losses.mean())}
     if options.select_by and options.select_by not in line:
         scores = evaluation.score(found, options.positive_class, intervals=False)
         line[options.select_by] = scores.get(options.select_by)

@@ -2,6 +2,7 @@
 
 import flax.linen as nn
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from widecaps_jax import ops
@@ -30,8 +31,11 @@ class Pretrained(nn.Module):
         x = jax.image.resize(x, (batch, *layout.seen(tuple(shape), self.size), channels), "cubic")
         if channels != 3:
             [mean], [std] = layout.normalization(channels)
-            x = (x * std + mean - np.float32(layout.mean)) / np.float32(layout.std)
+            means, stds = np.array([layout.mean, layout.std], np.float32)
+            x = (x * std + mean - means) / stds
         if layout.family == "resnet":
             return resnet.features(x.astype(dtype), train, self.remat, layout.sizes)
         tokens = dinov2.tokens(x.astype(dtype), self.remat, layout.sizes)
-        return tokens[:, 1:].reshape(batch, *layout.grid(tuple(shape), self.size), -1)
+        patches = tokens[:, 1:].reshape(batch, *layout.grid(tuple(shape), self.size), -1)
+        whole = jnp.broadcast_to(tokens[:, :1, None], patches.shape)  # The class token.
+        return jnp.concatenate([patches, whole], -1)
