@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: quickstart test test-quick lint docs
+.PHONY: quickstart test test-quick test-originals lint docs
 
 quickstart: $(VENV)/installed
 	$(BIN)/python -m widecaps_jax.main --config=configs/quickstart.py
@@ -15,6 +15,11 @@ test-quick: $(VENV)/installed-dev
 	$(BIN)/python -m pytest -n 2 --dist worksteal tests/releases tests/ops/test_derivatives.py \
 		tests/models/test_layers.py tests/training/test_weights_file.py tests/data/test_formats.py \
 		tests/analysis/test_using.py -k 'not every_router'
+
+# Downloads the pretrained backbones, and compares them with PyTorch's.
+test-originals: $(VENV)/installed-dev
+	$(BIN)/python -m pip install --quiet --editable '.[originals]'
+	$(BIN)/python -m pytest tests/models/originals.py
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .

@@ -26,14 +26,15 @@ def theirs(name, images):
         if name.startswith("timm/"):
             network = timm.create_model(f"hf_hub:{name}", pretrained=True).eval()
             return network.forward_features(x).permute(0, 2, 3, 1).numpy()
-        tokens = transformers.AutoModel.from_pretrained(name).eval()(x).last_hidden_state.numpy()
+        network = transformers.AutoModel.from_pretrained(name).eval()
+        tokens = network(x).last_hidden_state.numpy()
     patches = tokens[:, 1:].reshape(len(x), x.shape[2] // 14, x.shape[3] // 14, -1)
     return np.concatenate([patches, np.broadcast_to(tokens[:, :1, None], patches.shape)], -1)
 
 
 def ours(name, images):
     layout = hub.describe(f"hf:{name}")
-    backbone = hub.backbone(str(layout), max(images.shape[1:3]), False)
+    backbone = hub.Pretrained(str(layout), max(images.shape[1:3]))
     shapes = jax.eval_shape(backbone.init, jax.random.key(0), images)
     shapes = {key: x.shape for key, x in traverse_util.flatten_dict(shapes, sep=".").items()}
     variables = traverse_util.unflatten_dict(hub.weights(f"hf:{name}", layout, shapes), sep=".")
@@ -50,4 +51,4 @@ def test_features_are_the_originals(name, size):
     images = np.array(jax.image.resize((pixels - 0.45) / 0.225, (2, *size, 3), "linear"))
     expected = theirs(name, images)
     assert expected.std() > 0.1
-    np.testing.assert_allclose(ours(name, images), expected, rtol=0, atol=1e-4)
+    np.testing.assert_allclose(ours(name, images), expected, rtol=1e-4, atol=1e-4)

@@ -17,7 +17,8 @@ def _strides(config: ConfigDict, size: tuple[int, ...]) -> dict[str, Any]:
     """Halves the grid until it is small, in the places where that costs least detail first."""
     model = config.model
     if model.backbone_layout:  # A pretrained backbone's own strides are fixed.
-        sides, stride = Layout.parse(model.backbone_layout).grid(size, model.backbone_size), 1
+        layout, stride = Layout.parse(model.backbone_layout), 1
+        sides = layout.grid(size, model.backbone_size, model.backbone_grid)
         while math.prod(math.ceil(side / stride) for side in sides) > _LARGEST_PRETRAINED_GRID:
             stride *= 2
         return {"model.primary_stride": model.primary_stride or stride}

@@ -60,7 +60,9 @@ def compute_dtype(config: ConfigDict) -> jnp.dtype:
 def _backbone(config: ConfigDict, code: CodeByKey) -> nn.Module:
     m = config.model
     if m.backbone_layout:
-        return hub.backbone(m.backbone_layout, m.backbone_size, config.train.remat)
+        return hub.Pretrained(
+            m.backbone_layout, m.backbone_size, m.backbone_grid, config.train.remat
+        )
     kind = parts.find("backbone", m.backbone, {"residual": Backbone}, code.get("model.backbone"))
     backbone = _offered(
         kind,

@@ -37,7 +37,8 @@ class Extractor:
             return ops.at_least_float32(backbone.apply(variables, pixels))
 
         self._run, self._weights = jax.jit(run), weights
-        self._settings = (_VERSION, model.backbone_layout, model.backbone_size, dtype.name)
+        sizes = (model.backbone_size, model.backbone_grid)
+        self._settings = (_VERSION, model.backbone_layout, *sizes, dtype.name)
         self.batch = 8 if devices.are_cpus() else 32
         shapes = {
             k: v["backbone"] for k, v in experiment.variable_shapes.items() if "backbone" in v
@@ -91,7 +92,7 @@ class Extractor:
         if not self._cache.reserve(keys) and size > _MOST_BYTES_IN_MEMORY:
             log.warning(
                 "The features take %.1f GB, and not all fit in %s. The rest are computed anew in "
-                "every epoch. Raise $WIDECAPS_FEATURES_GB, or lower model.backbone_size.",
+                "every epoch. Raise $WIDECAPS_FEATURES_GB, or lower model.backbone_grid.",
                 *(size / 1e9, self._cache.folder),
             )
             return

@@ -5,7 +5,8 @@ from widecaps_jax.config.keys.option import Option, choice, part
 # fmt: off
 OPTIONS = {
     "model.backbone": part("residual", "What makes the feature map.", "residual"),
-    "model.backbone_size": Option(None, int, "The side that a pretrained backbone sees. None: the one it was trained at.", 14, 2048),
+    "model.backbone_size": Option(None, int, "The side that a pretrained backbone sees. None: `data.image_size`, or else the one it was trained at.", 14, 2048),
+    "model.backbone_grid": Option(None, int, "Average its feature map down to at most this many rows and columns.", 1),
     "model.backbone_layout": Option(None, str, "A pretrained backbone's architecture. It is filled in from its files, so that the run needs them no more."),
     "model.symmetry": choice(None, "Make the logits the same for every quarter turn of an image; with `p4m`, for its mirror images too. Widths and capsule types count all 4 or 8 orientations, and are rounded up.", "p4", "p4m"),
     "model.stem_widths": Option((16, 32, 64, 128), int, "Filters of each stem convolution.", 1),

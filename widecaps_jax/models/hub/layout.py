@@ -56,6 +56,9 @@ class Layout:
         unit, factor = self.sizes.get("patch", 1), (side or self.side) / max(shape[:2])
         return tuple(max(round(n * factor / unit), 1) * unit for n in shape[:2])
 
-    def grid(self, shape: tuple[int, ...], side: int | None) -> tuple[int, ...]:
+    def grid(
+        self, shape: tuple[int, ...], side: int | None, most: int | None = None
+    ) -> tuple[int, ...]:
         """The rows and columns of the feature map."""
-        return tuple(-(-n // self.sizes.get("patch", 32)) for n in self.seen(shape, side))
+        sides = (-(-n // self.sizes.get("patch", 32)) for n in self.seen(shape, side))
+        return tuple(min(n, most or n) for n in sides)
