@@ -15,7 +15,8 @@ theme:
 
 nav:
   - Start: index.md
-  - Training: [training.md, configs.md, data.md, layouts.md]
+  - Your own images: [study.md, data.md, layouts.md, splits.md, backbones.md]
+  - Training: [training.md, configs.md]
   - Your own ideas: [extending.md, routing.md]
   - Using a model:
       [pretrained.md, evaluate.md, predict.md, explain.md, report.md, fine-tuning.md, export.md]
