@@ -3,8 +3,8 @@
 widecaps --config=configs/cifar10.py
 widecaps --config=configs/cifar10.py:v3
 
-Variants: the ablation's rows v1 to v5, capsnet and fm_resnet; the control no_capsules; and fast,
-the paper's model under our best recipe.
+Variants: the ablation's rows v1 to v5, capsnet, capsnet_mnist and fm_resnet; the control
+no_capsules; a router's name, for its authors' head; and fast, the paper's model under our recipe.
 """
 
 from ml_collections import ConfigDict
@@ -13,7 +13,9 @@ from widecaps_jax.config import default_config, presets, updated
 
 _VARIANTS = {
     **presets.LADDER,
-    "capsnet": presets.CAPSNET,
+    **presets.HEADS,
+    "capsnet": presets.CAPSNET_CIFAR10,
+    "capsnet_mnist": presets.CAPSNET,
     "fm_resnet": {
         **presets.FM_RESNET,
         "optimizer.learning_rate": 0.1,

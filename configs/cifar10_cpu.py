@@ -2,8 +2,8 @@
 
 widecaps --config=cifar10_cpu
 
-Variants: the ablation's rows v1 to v5, capsnet and fm_resnet at about this cost, and the control
-no_capsules.
+Variants: the ablation's rows v1 to v5, capsnet and fm_resnet at about this cost, the control
+no_capsules, and a router's name, for its authors' head.
 """
 
 from ml_collections import ConfigDict
@@ -12,6 +12,7 @@ from widecaps_jax.config import default_config, presets, updated
 
 _VARIANTS = {
     **presets.LADDER,
+    **presets.HEADS,
     "capsnet": {**presets.CAPSNET, "model.stem_widths": (64,), "model.primary_types": 8},
     "fm_resnet": {**presets.FM_RESNET, "model.depths": (3, 3, 3)},
 }

@@ -20,4 +20,5 @@ _FAST = {
 
 def get_config(variant: str = "") -> ConfigDict:
     changes = {"data.name": "fashion_mnist", **(_FAST if variant == "fast" else {})}
+    variant = "capsnet_mnist" if variant == "capsnet" else variant
     return updated(load_config(f"cifar10:{variant}"), changes)

@@ -1,6 +1,7 @@
 """A small WideCaps on the bundled Fashion-MNIST sample. Needs no download.
 
 widecaps --config=quickstart
+widecaps --config=quickstart:em   # With the head that a router's authors gave it.
 """
 
 from ml_collections import ConfigDict
@@ -8,7 +9,7 @@ from ml_collections import ConfigDict
 from widecaps_jax.config import default_config, presets, updated
 
 
-def get_config() -> ConfigDict:
+def get_config(variant: str = "") -> ConfigDict:
     changes = {
         **presets.MUON,
         "data.name": "fashion_mnist_sample",
@@ -22,4 +23,4 @@ def get_config() -> ConfigDict:
         "train.epochs": 6,
         "train.log_every_steps": 20,
     }
-    return updated(default_config(), changes)
+    return updated(default_config(), changes | presets.choose(variant, presets.HEADS))

@@ -17,7 +17,9 @@ def get_config(variant: str = "") -> ConfigDict:
     changes = {
         "data.name": "smallnorb",
         "data.image_size": 48,
-        "augment.shift": 4,
+        "model.crop": 32,
+        "augment.shift": 8,
+        "augment.jitter": 0.5,
         "train.epochs": 30,
     }
     return updated(load_config("custom"), changes | presets.choose(variant, _VARIANTS))

@@ -14,6 +14,9 @@
   crossval --config=... [--folds=5] [--workdir=DIR] [--json]
   sweep --config=... --over=KEY=A,B ... --workdir=DIR
   equivariance --workdir=DIR [--baseline=DIR]
+  attack --model=MODEL --epsilon=E [--steps=20] [--source=MODEL] [--json]
+  compare --router=SPEC --workdir=DIR [--data=DIR] [--smoke]
+                                        your router on every task, beside our stored rows
 
 MODEL is a run folder, a .safetensors file or pretrained:NAME.
 --noconfig.KEY sets a key to False, and --flagfile=FILE reads flags, one a line.
@@ -54,6 +57,16 @@ _COMMANDS = {
         ["workdir"],
         [*_RUN, "data", "overrides", "baseline", "examples"],
     ),
+    "attack": (
+        "attack",
+        ["model", "epsilon"],
+        [*_MODEL, "epsilon", "steps", "examples", "source", "data", "overrides", "json"],
+    ),
+    "compare": (
+        "compare",
+        ["router", "workdir"],
+        ["router", "workdir", "data", "overrides", "smoke", "shard"],
+    ),
 }
 _SPELLINGS = {
     "paths": "files or names after it",
@@ -74,22 +87,27 @@ def _define_flags() -> flags.FlagValues:
         "sweep": "A file that defines the sweep.",
         "shard": "I/N: do part I (from 0) of N of the sweep. A Slurm array sets it.",
         "baseline": "Another run to measure beside this one.",
+        "source": "The model that a transfer attack is made on.",
+        "router": "The router to compare: a name, or file.py:name.",
         "coordinator": "HOST:PORT of process 0, to train on several hosts.",
     }.items():
         flags.DEFINE_string(name, None, meaning, flag_values=values)
     for name, meaning, least in (
         ("top_k", "How many classes to give for each image.", 1),
         ("folds", "How many folds to cross-validate over.", 2),
-        ("examples", "How many test images to measure equivariance on.", 4),
+        ("examples", "How many test images to measure equivariance on, or to attack.", 4),
+        ("steps", "Of the attack. One is FGSM.", 1),
         ("num_processes", "How many hosts train together.", 1),
         ("process_id", "This host's number, from 0.", 0),
         ("host_timeout", "Seconds of silence after which a host counts as dead.", 1),
     ):
         flags.DEFINE_integer(name, None, meaning, lower_bound=least, flag_values=values)
+    flags.DEFINE_float("epsilon", None, "How far a pixel in 0..1 may change.", flag_values=values)
     flags.DEFINE_multi_string("over", None, "KEY=A,B: values to sweep over.", flag_values=values)
     for name, meaning in {
         "json": "Print one JSON object.",
         "equivariance": "Add equivariance measures to a sweep.",
+        "smoke": "Only try that the comparison runs, on the bundled sample.",
         "half": "Store a .safetensors file's kernels as float16.",
         "trust_code": "Let a .safetensors file run the code that it holds or names.",
     }.items():
@@ -152,7 +170,7 @@ def _parse(arguments: list[str]) -> tuple[str, dict[str, object]]:
         given["model"] = given.pop("workdir")
     for problem, names in (
         ("does not take", [name for name in given if name not in allowed]),
-        ("needs", [name for name in required if not given.get(name)]),
+        ("needs", [name for name in required if given.get(name, "") == ""]),
     ):
         if names:
             spelt = _SPELLINGS.get(names[0], f"--{names[0]}")

@@ -11,7 +11,7 @@ from typing import Any
 from PIL import Image
 
 from widecaps_jax.data import load_dataset, named
-from widecaps_jax.studies.summary import markdown
+from widecaps_jax.studies.typeset import markdown
 
 
 def _timed(cache: Path, *arguments: Any, until: str | None = None) -> tuple[float, int]:

@@ -21,7 +21,7 @@ from widecaps_jax.models.variables import initial_variables, shapes
 from widecaps_jax.ops import use_kernels
 from widecaps_jax.recipes import muon
 from widecaps_jax.routing import registry
-from widecaps_jax.studies.summary import markdown
+from widecaps_jax.studies.typeset import markdown
 
 _IMAGE = (28, 28, 1)
 _TIMED_IMPORT = """

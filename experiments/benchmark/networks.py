@@ -15,7 +15,7 @@ from experiments.benchmark import sides, timing, torch_twin
 from experiments.benchmark.workers import Worker
 from widecaps_jax.analysis import cost
 from widecaps_jax.models.variables import initial_variables
-from widecaps_jax.studies.summary import markdown
+from widecaps_jax.studies.typeset import markdown
 
 
 def _variables(case: sides.Case) -> Any:
@@ -82,7 +82,7 @@ def _print_table(spec: str, batch: int, rounds: int, left_out: tuple[str, ...]) 
             stack.callback(workers[name].close)
             if timing.DEVICE == "cpu":  # Side by side, they would slow each other's first call.
                 workers[name].started.exception()
-        apart, flops = _compare(case, variables), cost.forward_flops(case.experiment) * batch
+        apart, flops = _compare(case, variables), cost.flops_of(case.experiment) * batch
         for name in list(workers):
             if name != "ours" and (error := workers[name].started.exception()):
                 print(f"\n{name} failed: {type(error).__name__}: {str(error)[:200]}")

@@ -11,7 +11,7 @@ import numpy as np
 from PIL import Image
 
 from widecaps_jax.data import load_dataset
-from widecaps_jax.studies.summary import markdown
+from widecaps_jax.studies.typeset import markdown
 
 _READ = """
 import sys, time

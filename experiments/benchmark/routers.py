@@ -9,8 +9,7 @@ import torch
 
 from experiments.benchmark import timing, torch_routing, torch_twin
 from widecaps_jax.layers import capsules
-from widecaps_jax.routing import registry
-from widecaps_jax.studies.summary import markdown
+from widecaps_jax.studies.typeset import markdown
 
 BATCH, PARENTS = 128, 10
 GRIDS = {64: (4, 4, 4), 1152: (6, 6, 32), 11520: (6, 6, 320)}  # Rows, columns and types.
@@ -91,7 +90,7 @@ def run(names: list[str], rounds: int) -> None:
         "memory",
     ]
     print(f"{timing.setting()}\n\n{markdown([header])}", end="")
-    for name in names or registry.BUILT_IN:
+    for name in names or torch_routing.ROUTERS:
         for children in (64, 1152):
             torch.compiler.reset()
             layer = Layer(name, children)

@@ -22,8 +22,8 @@ def parameters(spec, shape, changes=None, classes=10):
         ("cifar10", (32, 32, 3), {}, 1_476_122),
         ("quickstart", (28, 28, 1), {}, 68_298),
         ("starcaps_cifar10", (32, 32, 3), {}, 91_696),
-        ("cifar10:capsnet", (28, 28, 1), {}, 8_215_568),  # Published: 8.2 M.
-        ("cifar10:capsnet", (28, 28, 1), {"model.decoder_widths": ()}, 6_804_224),  # 6.8 M.
+        ("fashion_mnist:capsnet", (28, 28, 1), {}, 8_215_728),  # Published: 8.2 M.
+        ("fashion_mnist:capsnet", (28, 28, 1), {"model.decoder_widths": ()}, 6_804_384),  # 6.8 M.
         ("cifar10:fm_resnet", (32, 32, 3), {}, 903_760),  # As in the authors' code.
     ],
 )
@@ -124,7 +124,7 @@ def test_shared_and_vector_votes_have_their_own_weights():
     "spec, changes, message",
     [
         ("starcaps_mnist", {}, "too small.*hidden2"),
-        ("cifar10:capsnet", {}, "too small.*primary"),
+        ("cifar10:capsnet_mnist", {}, "too small.*primary"),
         ("quickstart", {"model.primary_dim": 8}, "Matrix votes"),
         (
             "quickstart",

@@ -93,7 +93,7 @@ def test_results_of_a_newer_format_are_refused(tmp_path):
 
 def test_values_with_commas_and_shares_of_a_sweep(tmp_path):
     assert grid.parse_over("model.depths=(1,2),[3, 4]") == ("model.depths", [(1, 2), (3, 4)])
-    assert list(range(7))[sweep._part("1/3", tmp_path)] == [1, 4]
+    assert list(range(7))[sweep.part_of("1/3", tmp_path)] == [1, 4]
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 
 from widecaps_jax import devices, errors, ops
-from widecaps_jax.models.variables import count_parameters, initial_variables
+from widecaps_jax.models.variables import Variables, count_parameters, initial_variables
 from widecaps_jax.training.calls import Calls
 from widecaps_jax.training.experiment import Experiment
 from widecaps_jax.training.steps import Steps
@@ -22,10 +22,8 @@ class Layer(NamedTuple):
     parameters: int
 
 
-def _forward(experiment: Experiment) -> Callable[[Any], Any]:
-    return lambda variables: experiment.network.apply(
-        variables, jnp.zeros((1, *experiment.info.input_shape))
-    )
+def _forward(network: nn.Module, shape: tuple[int, ...]) -> Callable[[Any], Any]:
+    return lambda variables: network.apply(variables, jnp.zeros((1, *shape)))
 
 
 def layers(experiment: Experiment) -> list[Layer]:
@@ -47,19 +45,23 @@ def layers(experiment: Experiment) -> list[Layer]:
         return output
 
     with nn.intercept_methods(record):
-        jax.eval_shape(_forward(experiment), experiment.variable_shapes)
+        forward = _forward(experiment.network, experiment.info.input_shape)
+        jax.eval_shape(forward, experiment.variable_shapes)
     return found
 
 
-def forward_flops(experiment: Experiment) -> float:
-    """XLA's count for one image."""
-    forward = _forward(experiment)
+def forward_flops(network: nn.Module, variables: Variables, shape: tuple[int, ...]) -> float:
+    """XLA's count for one image's logits. The variables may be shapes alone."""
+    forward = _forward(network, shape)
     with ops.use_kernels("xla"):
-        lowered = jax.jit(lambda variables: forward(variables).classes.logit).lower(
-            experiment.variable_shapes
-        )
+        lowered = jax.jit(lambda variables: forward(variables).classes.logit).lower(variables)
     counts: Any = lowered.cost_analysis() or lowered.compile().cost_analysis()
     return counts["flops"]
+
+
+def flops_of(experiment: Experiment) -> float:
+    shape = experiment.info.input_shape
+    return forward_flops(experiment.network, experiment.variable_shapes, shape)
 
 
 def training_step(experiment: Experiment) -> tuple[int, float]:

@@ -74,12 +74,15 @@ class Probe:
     def _accuracy(self, logits: np.ndarray) -> float:
         return float(np.mean(logits.argmax(-1) == self._examples.labels))
 
+    def accuracy(self, by: Affine) -> float:
+        return self._accuracy(self._run(self._answer, by)[0])
+
     def affine_accuracy(self) -> float:
         """Under all transforms at once, drawn at random for each image."""
         rng, count = np.random.default_rng(0), len(self._examples)
         by = Affine(*(rng.uniform(-limit, limit, count) for limit in np.array(self._range)))
         by = by._replace(scale=np.log2(rng.uniform(0.8, 1.2, count)))
-        return self._accuracy(self._run(self._answer, by)[0])
+        return self.accuracy(by)
 
     def transform(self, name: str) -> dict[str, Any]:
         limit, labels = getattr(self._range, name), self._examples.labels
@@ -109,7 +112,7 @@ class Probe:
         }
 
 
-def measure(model: Model, examples: Split, *, untrained: bool = False) -> dict[str, Any]:
+def probe_of(model: Model, examples: Split, untrained: bool = False) -> Probe:
     """`untrained` measures the same network with its initial weights, as a control."""
     if model.multilabel:
         raise errors.UserError(
@@ -124,7 +127,11 @@ def measure(model: Model, examples: Split, *, untrained: bool = False) -> dict[s
         classes = model.apply(variables, pixels).classes
         return classes.logit, classes.pose
 
-    return Probe(network, Split(model.info.framed(examples.images), examples.labels)).measure()
+    return Probe(network, Split(model.info.framed(examples.images), examples.labels))
+
+
+def measure(model: Model, examples: Split, *, untrained: bool = False) -> dict[str, Any]:
+    return probe_of(model, examples, untrained).measure()
 
 
 def headline(measured: dict[str, Any]) -> dict[str, float]:

@@ -88,8 +88,9 @@ def draw(model: Model, images: np.ndarray, titles: list[str]) -> Figure:
     meaning = "coupling" if meaning == SHARES and not additive else meaning
     shown = int(np.clip((logits > 0).sum(1).max(), 2, _MOST_MAPS)) if model.multilabel else 2
     figure = Figure(figsize=(2.4 + 2 * shown, 2.15 * len(images)), layout="constrained")
+    seen = model.network.cropped(model.info.framed(images))
     rows = figure.subplots(len(images), 1 + shown, squeeze=False)
-    for i, (axes, image) in enumerate(zip(rows, model.info.framed(images), strict=True)):
+    for i, (axes, image) in enumerate(zip(rows, seen, strict=True)):
         best = np.argsort(-logits[i])[:shown]
         limit = np.abs(maps[i][..., best]).max() or 1
         axes[0].imshow(image if image.shape[-1] == 3 else image.mean(-1), "gray", vmin=0, vmax=255)

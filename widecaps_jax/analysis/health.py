@@ -6,6 +6,8 @@ import numpy as np
 
 from widecaps_jax.layers import Output
 
+_EVEN = 0.99
+
 
 class LayerHealth(NamedTuple):
     """`unused` capsules never reach 5% of the layer's top activation. `entropy` is of a child's
@@ -17,6 +19,11 @@ class LayerHealth(NamedTuple):
     unused: int
     entropy: float | None
     open_gates: float | None
+
+    @property
+    def is_idle(self) -> bool:
+        """Whether every child serves all parents alike, as with no routing at all."""
+        return self.entropy is not None and self.entropy > _EVEN
 
 
 def layer_health(output: Output) -> list[LayerHealth]:

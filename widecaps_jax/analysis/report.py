@@ -52,7 +52,8 @@ def _capsules(model: Model, images: np.ndarray) -> Section:
     explained = images[:4] if explanation.can_explain(model, output) else images[:0]
     if output.reconstruction is not None:
         rebuilt = (255 * np.asarray(output.reconstruction)).round().astype(np.uint8)
-        pairs = list(np.concatenate([images, rebuilt], axis=2)[:12])
+        parts = rebuilt.reshape(len(images), -1, *images.shape[1:]).swapaxes(0, 1)
+        pairs = list(np.concatenate([images, *parts], axis=2)[:12])
     return {
         "explanations": [explanation.draw(model, image[None], ["image"]) for image in explained],
         "images": len(images),

@@ -25,7 +25,7 @@ def run(config: str, overrides: Mapping[str, str] | None = None) -> None:
     print(f"\nParameters: {experiment.parameters:,}")
     print(f"Routing: {options.model.routing}; loss: {options.loss.name}")
     print(
-        f"FLOPs: {cost.forward_flops(experiment) / 1e6:,.1f} M an image forward, about 3 times "
+        f"FLOPs: {cost.flops_of(experiment) / 1e6:,.1f} M an image forward, about 3 times "
         "that to train",
         flush=True,
     )

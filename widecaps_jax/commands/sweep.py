@@ -10,7 +10,7 @@ from widecaps_jax.studies import grid, measures, runner, summary
 from widecaps_jax.studies.search import Search
 
 
-def _part(shard: str | None, workdir: Path) -> slice:
+def part_of(shard: str | None, workdir: Path) -> slice:
     if shard is None:
         part, parts = slurm.array_share(workdir)
         return slice(part, None, parts)
@@ -33,9 +33,12 @@ def run(
     chosen.config = config or chosen.config
     chosen.over.update(map(grid.parse_over, over))
     cells, folder = chosen.cells(common.parsed(overrides)), Path(workdir).expanduser()
-    taken = [measures.EQUIVARIANCE] if equivariance else []
+    names = dict.fromkeys([*chosen.measures, *["equivariance"] * equivariance])
+    if unknown := sorted(names.keys() - measures.BY_NAME.keys()):
+        raise errors.unknown_name("entry of TAKE:", unknown[0], measures.BY_NAME)
+    taken = [measures.BY_NAME[name] for name in names]
     failures = runner.run_cells(
-        cells[_part(shard, folder)], folder, taken, Search.of(chosen.search)
+        cells[part_of(shard, folder)], folder, taken, Search.of(chosen.search)
     )
     print(summary.write(folder), end="")
     return int(failures > 0)

@@ -115,6 +115,7 @@ def build_network(
             padding=m.padding,
             norm=m.primary_norm,
             squash=m.primary_squash,
+            activation=m.primary_activation,
         ),
         transform=layers.VoteTransform(
             dim=m.capsule_dim,
@@ -139,6 +140,10 @@ def build_network(
         control=m.control,
         presence=objective.presence(router) if multilabel else None,
         symmetry=m.symmetry,
+        class_votes=m.class_votes,
+        crop=m.crop,
+        standardize=m.standardize,
+        parts=2 if config.data.task == "overlap" else 1,
     )
 
 
@@ -213,7 +218,9 @@ def build_recipe(
             options.backbone_rate,
         ),
         treatment=optimizers.treatment_by(chosen_optimizer, options.skip_rate),
-        augmentation=Augmentation(**config.augment.to_dict() | {"function": own}),
+        augmentation=Augmentation(
+            **config.augment.to_dict() | {"function": own}, overlap=config.data.task == "overlap"
+        ),
         average_decay=options.average_decay,
         accumulation_steps=config.train.accumulation_steps,
         seed=config.seed,

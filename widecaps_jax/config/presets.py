@@ -37,8 +37,55 @@ LADDER: dict[str, Changes] = {
     "no_capsules": {"model.routing": "none"},
 }
 
-# Sabour, Frosst and Hinton (2017).
+# Each router's head as its authors have it. How many capsules there are stays the config's.
+_PLAIN: Changes = {"model.attention_capsules": False, "model.vote_norm": False}
+_GATED: Changes = {**_PLAIN, "model.primary_squash": False, "model.primary_activation": "gate"}
+_VECTORS: Changes = {**_PLAIN, "model.primary_dim": 8, "model.primary_norm": "none"}
+HEADS: dict[str, Changes] = {
+    "fm_original": {
+        "model.routing": "fm_original",
+        "model.primary_kernel": 5,
+        "model.primary_norm": "capsule",
+        "model.hidden_types": (32, 16),
+        "model.hidden_raw_pose": True,
+        "model.attention_capsules": False,
+    },
+    "dynamic": {
+        **_VECTORS,
+        "model.routing": "capsnet",
+        "model.votes": "vector",
+        "model.vote_init_std": 0.1,
+        "model.decoder_widths": (512, 1024),
+        "loss.reconstruction_weight": 0.001,  # Their 0.0005, beside a margin loss that is halved.
+    },
+    "em": {
+        **_GATED,
+        "model.routing": "em",
+        "model.routing_options.variance_floor": 1e-12,
+        "model.vote_init_std": 0.1,
+    },
+    "self": {
+        **_GATED,
+        "model.routing": "self",
+        "model.routing_options.zero_start": True,
+        "model.votes": "vector",
+        "model.class_votes": False,
+    },
+    "inverted_dot": {
+        **_PLAIN,
+        "model.routing": "inverted_dot",
+        "model.routing_options.iterations": 2,
+        "model.routing_options.learned_norm": True,
+        "model.primary_kernel": 1,
+        "model.primary_norm": "layer",
+        "model.primary_squash": False,
+    },
+    "attention": {**_VECTORS, "model.routing": "attention", "model.votes": "vector"},
+}
+
+# Sabour, Frosst and Hinton (2017): their network for MNIST, and that for CIFAR-10.
 CAPSNET: Changes = {
+    **HEADS["dynamic"],
     "model.stem_widths": (256,),
     "model.stem_strides": (1,),
     "model.stem_kernel": 9,
@@ -48,37 +95,32 @@ CAPSNET: Changes = {
     "model.widths": (),
     "model.strides": (),
     "model.primary_types": 32,
-    "model.primary_dim": 8,
     "model.primary_kernel": 9,
-    "model.primary_norm": "none",
-    "model.votes": "vector",
-    "model.vote_norm": False,
-    "model.vote_init_std": 0.01,
-    "model.routing": "dynamic",
-    "model.attention_capsules": False,
-    "model.decoder_widths": (512, 1024),
     "optimizer.name": "adamw",
     "optimizer.learning_rate": 0.001,
     "optimizer.weight_decay": 0.0,
 }
+CAPSNET_CIFAR10: Changes = {
+    **CAPSNET,
+    "model.crop": 24,
+    "model.padding": "SAME",
+    "model.primary_types": 64,
+    "model.routing_options.leaky": True,
+    "model.decoder_widths": (),
+}
 
 # Zhao, Wang and Huang (2020): the network alone.
 FM_RESNET: Changes = {
+    **HEADS["fm_original"],
+    "model.standardize": True,
     "model.stem_widths": (16,),
     "model.stem_strides": (1,),
     "model.stem_norm": False,
-    "model.block": "preactivation",
+    "model.block": "raw_skip",
     "model.depths": (8, 8, 8),
     "model.widths": (16, 32, 64),
     "model.strides": (1, 2, 2),
     "model.se_units": 0,
-    "model.primary_kernel": 5,
-    "model.primary_norm": "capsule",
-    "model.primary_squash": False,
-    "model.hidden_types": (32, 16),
-    "model.hidden_raw_pose": True,
-    "model.routing": "fm_original",
-    "model.attention_capsules": False,
 }
 
 # STAR-Caps without its sizes. The geometry, loss and recipe are our reconstruction.

@@ -4,7 +4,10 @@ from widecaps_jax.config.keys import data, model, recipe, train
 from widecaps_jax.config.keys.option import Option
 
 ROUTING_OPTIONS = "model.routing_options"  # A section whose keys only the router knows.
-ROUTER_OPTIONS = ("attention", "iterations", "raw_pose", "router", "separate_weights")  # For hints.
+ROUTER_OPTIONS = (  # For hints.
+    *("attention", "iterations", "leaky", "learned_norm", "raw_pose", "router"),
+    *("separate_weights", "sharpness", "variance_floor", "zero_start"),
+)
 
 OPTIONS: dict[str, Option] = {
     "seed": Option(0, int, "Seeds the weights, subsets, order and augmentation.", 0, 2**31 - 1),

@@ -176,6 +176,8 @@ def check_consistent(config: ConfigDict, has_data: bool = False) -> None:
             f"The pretrained backbone {model.backbone} cannot keep the symmetry {model.symmetry}: "
             "its kernels are no turned copies of each other. Leave model.symmetry unset."
         )
+    if config.data.task == "overlap" and (config.augment.mixup or config.augment.cutmix):
+        raise errors.UserError("data.task=overlap mixes images itself. Turn mixup and cutmix off.")
     if len(model.inner_ratios) != 2:
         raise errors.UserError(f"model.inner_ratios needs two values, not {model.inner_ratios}.")
     is_trained = config.train.init_from or names_pretrained_backbone(config)

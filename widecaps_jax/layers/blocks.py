@@ -127,19 +127,37 @@ class Preactivation(Block):
 
     preactivated: ClassVar[bool] = True
 
+    @nn.nowrap
+    def skipped(self, raw: FeatureMap, activated: FeatureMap, projects: bool) -> FeatureMap:
+        """What the skip reads."""
+        return activated if projects else raw
+
     @nn.compact
     def __call__(self, x: FeatureMap, train: bool = False) -> FeatureMap:
         y = ops.relu(Norm(symmetry=self.symmetry, name="entry")(x, train))
-        if self.stride > 1 or x.shape[-1] != self.width:
+        projects = self.stride > 1 or x.shape[-1] != self.width
+        x = self.skipped(x, y, projects)
+        if projects:
             skip = self.convolution(self.width, 1, self.stride, norm=False, bias=False, name="skip")
-            x = skip(y, train)
+            x = skip(x, train)
         y = ops.relu(self.convolution(self.width, 3, self.stride, name="first")(y, train))
         y = self.convolution(self.width, 3, norm=False, bias=False, name="last")(y, train)
         return ops.add(self.gated(y, train), x)
+
+
+class RawSkip(Preactivation):
+    """Zhao et al.'s: every skip reads the raw input. The first norm and ReLU are the stem's."""
+
+    follows_stem: bool = False
+
+    @nn.nowrap
+    def skipped(self, raw: FeatureMap, activated: FeatureMap, projects: bool) -> FeatureMap:
+        return activated if self.follows_stem else raw
 
 
 BLOCKS: dict[str, type[nn.Module]] = {
     "bottleneck": Bottleneck,
     "basic": Basic,
     "preactivation": Preactivation,
+    "raw_skip": RawSkip,
 }

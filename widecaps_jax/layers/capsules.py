@@ -34,8 +34,11 @@ class PrimaryCapsules(nn.Module):
         dim: Numbers in each.
         kernel: The convolution's size; it also takes `stride` and `padding`.
         norm: Over the convolution's `"channels"`, over the numbers of a `"capsule"`, or `"none"`.
-        squash: Whether the pose is squashed. The activation is the squashed pose's length.
+            `"layer"` is LayerNorm over each capsule.
+        squash: Whether the pose is squashed.
         symmetry: That of the features. `types` then counts every orientation, and is rounded up.
+        activation: The squashed pose's `"length"`, or a `"gate"`: a convolution of its own, with
+            batch norm and a sigmoid.
     """
 
     types: int = 4
@@ -46,28 +49,34 @@ class PrimaryCapsules(nn.Module):
     norm: str = "channels"
     squash: bool = True
     symmetry: str | None = None
+    activation: str = "length"
 
     @nn.compact
     def __call__(self, x: FeatureMap, train: bool = False) -> Capsules:
         if self.padding == "VALID":
             require_window(x.shape[1:3], self.kernel, "the primary capsules' convolution")
         types = Group(self.symmetry).whole(self.types)
+        window = (self.kernel, self.stride, self.padding)
         conv = Conv(
             types * self.dim,
-            self.kernel,
-            self.stride,
-            self.padding,
+            *window,
             norm=self.norm == "channels",
             bias=self.norm == "none",
             symmetry=self.symmetry,
             name="conv",
         )
-        x = ops.at_least_float32(conv(x, train))
-        pose = x.reshape(*x.shape[:3], types, self.dim)
+        y = ops.at_least_float32(conv(x, train))
+        pose = y.reshape(*y.shape[:3], types, self.dim)
         if self.norm == "capsule":
             pose = Norm(name="norm")(pose, train)
+        if self.norm == "layer":
+            pose = nn.LayerNorm(1e-5, name="norm")(pose)
         squashed = ops.squash(pose)
-        return Capsules(squashed if self.squash else pose, ops.length(squashed))
+        activation = ops.length(squashed)
+        if self.activation == "gate":
+            gate = Conv(types, *window, symmetry=self.symmetry, name="gate")
+            activation = nn.sigmoid(ops.at_least_float32(gate(x, train)))
+        return Capsules(squashed if self.squash else pose, activation)
 
 
 def _turned_votes(pose: Array, weights: Array, orbits: Orbits) -> Votes:
@@ -92,7 +101,7 @@ class VoteTransform(nn.Module):
     Attributes:
         dim: Numbers in a vote, and so in a parent's pose.
         kind: A `"matrix"` vote is the pose, as a square matrix, times a learned one. A `"vector"`
-            vote is any linear map of the pose.
+            vote is any linear map of the pose. With `"none"` it is the pose itself.
         shared: Children of one type use the same weights at every position.
         norm: Batch norm over the votes' numbers.
         init_std: Deviation of the initial weights.
@@ -108,6 +117,10 @@ class VoteTransform(nn.Module):
     def __call__(self, children: Children, parents: int, train: bool, gain: float = 1) -> Votes:
         """`gain` multiplies the norm's output."""
         *batch, count, dim = children.pose.shape
+        if self.kind == "none":
+            if children.orbits.of_poses.name:
+                raise errors.UserError("With a symmetry, class capsules need model.class_votes.")
+            return jnp.broadcast_to(children.pose[..., None, :], (*batch, count, parents, dim))
         side = math.isqrt(dim)
         if self.kind == "matrix" and (side * side != dim or dim != self.dim):
             raise errors.UserError(

@@ -99,6 +99,8 @@ class CapsuleHead(nn.Module):
         scale_votes: As for `CapsuleLayer`.
         symmetry: None, or the features' symmetry, `"p4"` or `"p4m"`. The logits are then the same
             for a turned image, and the poses move by `ops.Group.permute`.
+        class_votes: If False, children vote for the classes with their poses as they are. For a
+            router such as `"self"`, whose logits do not read the votes.
     """
 
     num_classes: int
@@ -110,6 +112,7 @@ class CapsuleHead(nn.Module):
     attention: AttentionCapsules | None = None
     scale_votes: bool | None = None
     symmetry: str | None = None
+    class_votes: bool = True
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "router", registry.resolve(self.router))
@@ -137,7 +140,9 @@ class CapsuleHead(nn.Module):
             hidden = layer(router=inner, **HiddenLayer(*sizes)._asdict(), name=f"hidden{i}")
             grid = hidden(grid, train)
             layers[f"hidden{i}"] = grid
-        routed = layer(self.num_classes, router, oriented=False, name="classes")(grid, train)
+        votes = self.transform if self.class_votes else VoteTransform(kind="none", parent=None)
+        last = layer(self.num_classes, router, transform=votes, oriented=False, name="classes")
+        routed = last(grid, train)
         classes = layers["classes"] = jax.tree.map(lambda x: x[:, 0, 0], routed)
         if self.attention is None:
             return Output(classes, layers)

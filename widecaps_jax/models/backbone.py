@@ -88,6 +88,7 @@ class Backbone(nn.Module):
                     "skip": self.skip,
                     "drop_rate": self.stochastic_depth * done / sum(self.depths),
                     "symmetry": self.symmetry,
+                    "follows_stem": done == 1,
                     "name": f"stage{stage}_layer{i + 1}",
                 }
                 layer = make(**{key: offered[key] for key in offered.keys() & fields})

@@ -50,6 +50,9 @@ class CapsuleNetwork(nn.Module):
         dtype: Of the backbone's maps. None: that of the images, and at least float32.
         presence: For several labels an image: makes each class's logit its own.
         symmetry: None, `"p4"` or `"p4m"`. The backbone gets it, and must have such a field.
+        crop: The network sees only a central square of this side.
+        standardize: Each image is brought to mean 0 and deviation 1 by itself.
+        parts: Above 1, so many of the likeliest classes are each reconstructed apart.
     """
 
     num_classes: int
@@ -67,6 +70,10 @@ class CapsuleNetwork(nn.Module):
     control: str = "pooled"
     presence: layers.Presence | None = None
     symmetry: str | None = None
+    class_votes: bool = True
+    crop: int | None = None
+    standardize: bool = False
+    parts: int = 1
 
     def __post_init__(self) -> None:
         router = None if self.router == registry.NO_CAPSULES else self.router
@@ -74,6 +81,20 @@ class CapsuleNetwork(nn.Module):
         hand_down_symmetry(self, "backbone")
         hand_down_symmetry(self, "primary")
         super().__post_init__()
+
+    @nn.nowrap
+    def cropped(self, images: FeatureMap) -> FeatureMap:
+        """What the network sees of these images."""
+        if not self.crop:
+            return images
+        margins = [side - self.crop for side in images.shape[1:3]]
+        if min(margins) < 0 or any(margin % 2 for margin in margins):
+            raise errors.UserError(
+                f"model.crop={self.crop} must leave equal margins on both sides of the images, "
+                f"which are {images.shape[1]}×{images.shape[2]}. Change it, or data.image_size."
+            )
+        top, left = (margin // 2 for margin in margins)
+        return images[:, top : top + self.crop, left : left + self.crop]
 
     def _check_symmetry(self, shape: tuple[int, ...]) -> None:
         if shape[1] != shape[2]:
@@ -119,9 +140,11 @@ class CapsuleNetwork(nn.Module):
         self, images: FeatureMap, train: bool = False, labels: Array | None = None
     ) -> Output:
         """`labels` choose the capsule that is reconstructed; without them the prediction does."""
+        x = ops.at_least_float32(self.cropped(images))
         if self.symmetry:
-            self._check_symmetry(images.shape)
-        x = ops.at_least_float32(images) if self.dtype is None else images.astype(self.dtype)
+            self._check_symmetry(x.shape)
+        x = jax.nn.standardize(x, (1, 2, 3), algorithm="stable") if self.standardize else x
+        x = x if self.dtype is None else x.astype(self.dtype)
         x = self.backbone(x, train and not self.freeze_backbone)
         if getattr(x, "ndim", None) != 4:
             raise errors.UserError(
@@ -143,6 +166,7 @@ class CapsuleNetwork(nn.Module):
             attention=self.attention,
             scale_votes=self.scale_votes,
             symmetry=self.symmetry,
+            class_votes=self.class_votes,
         )
         nn.share_scope(self, head)  # Its layers' weights lie beside the backbone's.
         output = self._answer(head.capsules(x, train))
@@ -151,7 +175,9 @@ class CapsuleNetwork(nn.Module):
         decoder = layers.Decoder(
             self.decoder_widths, images.shape[1:], self.symmetry, name="decoder"
         )
-        if labels is None:
-            logit = output.classes.logit
+        logit = output.classes.logit
+        if labels is None and self.parts > 1:
+            labels = nn.one_hot(jax.lax.top_k(logit, self.parts)[1], self.num_classes)
+        elif labels is None:
             labels = logit.argmax(-1) if self.presence is None else logit > 0
         return output._replace(reconstruction=decoder(output.classes.pose, labels))

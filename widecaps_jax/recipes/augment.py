@@ -15,7 +15,10 @@ from widecaps_jax.recipes.trivial_augment import trivial_augment, turn, warp
 
 @dataclasses.dataclass(frozen=True)
 class Augmentation:
-    """The config's keys under `augment`. `function(key, image)` is the user's own step."""
+    """The config's keys under `augment`. `function(key, image)` is the user's own step.
+
+    With `overlap`, each example is two images of different classes.
+    """
 
     shift: int = 0
     flip: bool = False
@@ -26,6 +29,8 @@ class Augmentation:
     trivial: float = 0
     min_crop_area: float = 1
     function: Callable[[Array, Array], Array] | None = None
+    jitter: float = 0
+    overlap: bool = False
 
 
 def shift(image: Array, pixels: int, draws: Array) -> Array:
@@ -49,6 +54,12 @@ def resized_crop(image: Array, min_area: float, draws: Array) -> Array:
 def rotate(key: Array, image: Array, degrees: float) -> Array:
     """Turns by up to this angle, either way. The corners become black."""
     return warp(image, turn(jax.random.uniform(key, minval=-degrees, maxval=degrees)))
+
+
+def jitter(key: Array, image: Array, share: float) -> Array:
+    contrast, brightness = jax.random.uniform(key, (2,), minval=-share, maxval=share)
+    mean = image.mean((0, 1))
+    return (mean + (1 + contrast) * (image - mean) + brightness / 4).clip(0, 1)
 
 
 def box(key: Array, size: tuple[int, ...], share: Array) -> Array:
@@ -76,6 +87,15 @@ def _mixed(x: Array, mix: Array) -> Array:
     return mix * x + (1 - mix) * before
 
 
+def _paired(images: Array, targets: Array) -> tuple[Array, Array]:
+    """`[batch, 2, ...]`: each example, and the next one of another class in the whole batch."""
+    others, labels = (lax.all_gather(x, DEVICE_AXIS, tiled=True) for x in (images, targets))
+    own = jnp.arange(len(images)) + len(images) * lax.axis_index(DEVICE_AXIS)
+    steps = (jnp.arange(len(others)) - own[:, None]) % len(others)
+    partner = (steps + len(others) * (targets @ labels.T)).argmin(1)
+    return jnp.stack([images, others[partner]], 1), jnp.stack([targets, labels[partner]], 1)
+
+
 def targets_of(labels: Array, classes: int) -> Array:
     """`[batch, classes]`, from class numbers or from rows of 0 and 1."""
     return jax.nn.one_hot(labels, classes) if labels.ndim == 1 else labels.astype(jnp.float32)
@@ -84,7 +104,10 @@ def targets_of(labels: Array, classes: int) -> Array:
 def augmented(
     batch: Batch, options: Augmentation, classes: int, fill: Array
 ) -> tuple[Array, Array]:
-    """Pixels in 0..1, and targets that are 0 or 1 unless they were mixed."""
+    """Pixels in 0..1, and targets that are 0 or 1 unless they were mixed.
+
+    With `overlap`, both have a second axis for the two parts.
+    """
     keys = jax.vmap(lambda seed: jax.random.split(jax.random.key(seed), 4), out_axes=1)(batch.seeds)
     trivial_keys, rotation_keys, box_keys, own_keys = keys
 
@@ -93,6 +116,8 @@ def augmented(
         shift_by, flip_by, crop_by, cutout_by = draws[:2], draws[2], draws[3:7], draws[7:]
         if options.trivial:
             image = trivial_augment(trivial_key, image, options.trivial)
+        if options.jitter:
+            image = jitter(jax.random.fold_in(trivial_key, 1), image, options.jitter)
         if options.rotation:
             image = rotate(rotation_key, image, options.rotation)
         if options.shift:
@@ -111,6 +136,8 @@ def augmented(
                 f"augment.function must give the shape {batch.images.shape[1:]}, not {found}."
             )
     targets = targets_of(batch.labels, classes)
+    if options.overlap:
+        return _paired(images, targets)
     if not options.mixup and not options.cutmix:
         return images, targets
     own, own_pixels = batch.mix, batch.mix[:, None, None, None]

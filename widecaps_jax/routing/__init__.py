@@ -3,7 +3,7 @@
 from widecaps_jax.routing.attention import AttentionRouter, attention_routing
 from widecaps_jax.routing.base import Children, Routed, Router, declares
 from widecaps_jax.routing.conformance import Conformance, check_routing
-from widecaps_jax.routing.dynamic import dynamic_routing, uniform_routing
+from widecaps_jax.routing.dynamic import CapsNetRouter, dynamic_routing, uniform_routing
 from widecaps_jax.routing.em import EMRouter, em_routing
 from widecaps_jax.routing.fm import fm_original_routing, fm_routing
 from widecaps_jax.routing.inverted_dot import InvertedDotRouter, inverted_dot_routing
@@ -12,6 +12,7 @@ from widecaps_jax.routing.star import StarRouter, straight_through_routing
 
 __all__ = [
     "AttentionRouter",
+    "CapsNetRouter",
     "Children",
     "Conformance",
     "EMRouter",

@@ -12,21 +12,22 @@ from jaxtyping import Array, Float
 from widecaps_jax.ops.contractions import squared_distance, weighted_sum, weighted_variance
 from widecaps_jax.routing import base
 
-_SMALLEST_VARIANCE = 1e-4
 
-
-@functools.partial(jax.jit, static_argnames="iterations")
+@functools.partial(jax.jit, static_argnames=("iterations", "sharpness", "variance_floor"))
 def em_routing(
     votes: base.Votes,
     child_activation: base.PerChild,
     beta_a: Float[Array, " parents"],
     beta_u: Float[Array, " parents"],
     iterations: int = 3,
+    sharpness: float = 1.0,
+    variance_floor: float = 1e-4,
 ) -> base.Routed:
     """Fits one Gaussian per parent to the votes, from assignments r = 1/J.
 
     M step: with w = r·a, μ and σ² are the w-weighted mean and variance of the votes, and the
     activation is sigmoid(λ(β_a − Σ_d (β_u + log σ_d) · Σ_i w)), λ = 0.01(1 − 0.95^round).
+    `sharpness` multiplies λ, and σ² is at least `variance_floor`.
     E step: r = softmax(log activation + log N(v; μ, σ²)) over parents.
     """
     chex.assert_scalar_positive(iterations)
@@ -39,10 +40,10 @@ def em_routing(
         mass = weights.sum(-2)
         shares = weights / (mass[..., None, :] + base.TINY)
         mean = weighted_sum(shares, votes)
-        variance = jnp.maximum(weighted_variance(shares, votes, mean), _SMALLEST_VARIANCE)
+        variance = jnp.maximum(weighted_variance(shares, votes, mean), variance_floor)
         log_volume = 0.5 * jnp.log(variance).sum(-1)
         cost = (votes.shape[-1] * beta_u + log_volume) * mass
-        score = 0.01 * (1 - 0.95**round_) * (beta_a - cost)
+        score = sharpness * 0.01 * (1 - 0.95**round_) * (beta_a - cost)
         logit = nn.log_sigmoid(score)
         if round_ < iterations:
             distance = squared_distance(votes, 0.5 / variance, mean)
@@ -56,9 +57,12 @@ class EMRouter(base.Router):
     loss: ClassVar[str] = "spread"
     gives: ClassVar[str] = "activation"
     iterations: int = 3
+    sharpness: float = 1.0
+    variance_floor: float = 1e-4
 
     @nn.compact
     def __call__(self, votes: base.Votes, children: base.Children, train: bool) -> base.Routed:
         beta_a = self.per_parent("beta_a", nn.initializers.zeros, children)
         beta_u = self.per_parent("beta_u", nn.initializers.zeros, children)
-        return em_routing(votes, children.activation, beta_a, beta_u, self.iterations)
+        options = (self.iterations, self.sharpness, self.variance_floor)
+        return em_routing(votes, children.activation, beta_a, beta_u, *options)

@@ -35,8 +35,10 @@ def fm_routing(votes: Votes, raw_pose: bool = False) -> Routed:
 @declares(coupling_means=SHARES, largest_lead=lambda children: children)
 @functools.partial(jax.jit, static_argnames="raw_pose")
 def fm_original_routing(votes: Votes, raw_pose: bool = False) -> Routed:
-    """FM routing as Zhao et al. (arXiv 2004.00272) coded it: H is divided by n instead of 2n, and
-    the activation is exp(logit), clamped.
+    """FM routing as Zhao et al. (arXiv 2004.00272) coded it: H is divided by n instead of 2n.
+
+    Their logit goes straight to the cross-entropy. The activation here is exp(logit), clamped,
+    which is the WideCaps paper's account of it, and which no default loss reads.
     """
     pose, logit, _, shares = fm_routing(votes, raw_pose)
     activation = jnp.exp(jnp.minimum(2 * logit, _LARGEST_EXPONENT))

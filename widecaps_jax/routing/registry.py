@@ -13,6 +13,7 @@ BUILT_IN: dict[str, RouterTarget] = {
     "fm_original": fm.fm_original_routing,
     "star": star.StarRouter,
     "dynamic": dynamic.dynamic_routing,
+    "capsnet": dynamic.CapsNetRouter,
     "uniform": dynamic.uniform_routing,
     "em": em.EMRouter,
     "self": self_route.SelfRouter,

@@ -32,16 +32,20 @@ def self_routing(
 class SelfRouter(base.Router):
     """Learns a linear map from each child's pose to its route logits.
 
-    The map is multiplied by the pose's size: from squashed poses, confident logits grow slowly.
+    Attributes:
+        zero_start: The map starts at zero, as its authors' does. Otherwise it starts at random, and
+            is multiplied by the pose's size: from squashed poses, confident logits grow slowly.
     """
 
     loss: ClassVar[str] = "negative_log"
     gives: ClassVar[str] = "activation"
+    zero_start: bool = False
 
     @nn.compact
     def __call__(self, votes: base.Votes, children: base.Children, train: bool) -> base.Routed:
         dim = children.pose.shape[-1]
-        weights = self.per_pair("weights", nn.initializers.normal(0.1), children, dim)
+        start = nn.initializers.zeros if self.zero_start else nn.initializers.normal(0.1)
+        weights = self.per_pair("weights", start, children, dim) * (1 if self.zero_start else dim)
         bias = self.per_pair("bias", nn.initializers.zeros, children)
-        logits = grouped_product(children.pose, dim * weights) + bias
+        logits = grouped_product(children.pose, weights) + bias
         return self_routing(votes, children.activation, logits)

@@ -13,7 +13,17 @@ from jax import Array
 from ml_collections import ConfigDict
 
 from widecaps_jax import errors
-from widecaps_jax.data import Dataset, decode, grouping, inputs, loading, named, options, subsets
+from widecaps_jax.data import (
+    Dataset,
+    decode,
+    grouping,
+    inputs,
+    loading,
+    named,
+    options,
+    subsets,
+    tasks,
+)
 from widecaps_jax.data.format1 import loading as format1
 from widecaps_jax.data.scale import Scale
 from widecaps_jax.log import log
@@ -99,6 +109,9 @@ def _check_folds(data: ConfigDict) -> None:
 def _divided(dataset: Dataset, data: ConfigDict, seed: int, stratified: bool) -> Dataset:
     _check_folds(data)
     dataset = grouping.regrouped(subsets.named(dataset), data.group_by)
+    if data.task:
+        tasks.check(dataset, data.task)
+    dataset = tasks.rotated(dataset) if data.task == "rotated" else dataset
     fraction = data.validation_fraction
     if data.folds:
         own = len(dataset.validation or ())  # It is pooled, and as large a share is held out again.
@@ -118,7 +131,7 @@ def _divided(dataset: Dataset, data: ConfigDict, seed: int, stratified: bool) ->
 def prepared(
     dataset: Dataset, config: ConfigDict, stored: DataInfo | None = None
 ) -> tuple[Dataset, DataInfo]:
-    """With the config's groups, fold, subsets and canvas; drawn as `stored` was, if a run began."""
+    """With the config's groups, fold, subsets, canvas and task; drawn as `stored` was, if given."""
     data, stratified = config.data, stored is None or stored.stratified
     digest = dataset.digest()
     names = named.class_names(data.name, dataset.format, dataset.class_names)
@@ -133,6 +146,11 @@ def prepared(
             for k, s in splits.items()
         }
     dataset = dataclasses.replace(dataset, class_names=names, **splits)  # type: ignore[arg-type]
+    seen = dataset.train
+    if data.task == "overlap":
+        image_shape, shift = dataset.image_shape, config.augment.shift
+        seen = tasks.overlaid(seen.limited(2000, 0), len(names), shift)
+        dataset = tasks.overlapping(dataset, shift)
     examples = {name: len(split) for name, split in dataset.splits.items()}
     shapes = (image_shape, dataset.image_shape)
     info = DataInfo(
@@ -140,7 +158,7 @@ def prepared(
         *(
             list(dataset.scale.window),
             dataset.scale.pixel_type,
-            inputs.statistics(dataset.train.images),
+            inputs.statistics(seen.images),
         ),
         digest=digest,
         multilabel=dataset.multilabel,

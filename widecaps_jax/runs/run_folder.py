@@ -15,7 +15,8 @@ from ml_collections import ConfigDict
 
 import widecaps_jax
 from widecaps_jax import errors, files, parts
-from widecaps_jax.config import schema, values
+from widecaps_jax.config import revisions, schema, values
+from widecaps_jax.log import log
 from widecaps_jax.runs import checkpoints, own_code
 from widecaps_jax.runs.datasets import DataInfo
 
@@ -124,6 +125,11 @@ class RunFolder:
         if not (self.path / "config.json").exists():
             return config
         stored, asked = values.flatten(self.record().config), values.flatten(config)
+        if begun := revisions.as_begun(stored, asked):
+            log.warning(
+                "This config has been corrected since the run began. The run keeps its own."
+            )
+            config = values.updated({}, begun)
         keys = ("model.attention_gates", "model.vote_scale", "model.backbone_layout")
         return values.updated(config, {key: stored[key] for key in keys if not asked.get(key)})
 

@@ -59,6 +59,7 @@ class Grid:
 
     A variant is a named set of changes. In both, the key "config" chooses another config.
     `search` holds the fields of a `search.Search`, if each row's rate is to be searched for.
+    `measures` names those of `measures.BY_NAME` to take of each run.
     """
 
     config: str | None = None
@@ -66,6 +67,7 @@ class Grid:
     variants: dict[str, dict[str, Any]] = dataclasses.field(default_factory=dict)
     fixed: dict[str, Any] = dataclasses.field(default_factory=dict)
     search: dict[str, Any] | None = None
+    measures: tuple[str, ...] = ()
 
     def cells(self, overrides: Mapping[str, Any]) -> list[Cell]:
         """All checked. Seeds vary slowest, so that a sweep cut short has every row once."""
@@ -104,13 +106,14 @@ def parse_over(flag: str) -> tuple[str, list[Any]]:
 
 
 def load_grid(path: str) -> Grid:
-    """From a Python file that sets any of CONFIG, OVER, VARIANTS, FIXED and SEARCH."""
+    """From a Python file that sets any of CONFIG, OVER, VARIANTS, FIXED, SEARCH and TAKE."""
     if not Path(path).is_file():
         raise errors.UserError(f"The sweep file {path} does not exist.")
     try:
         names = runpy.run_path(path)
         over = {key: list(items) for key, items in names.get("OVER", {}).items()}
         variants, fixed = dict(names.get("VARIANTS", {})), dict(names.get("FIXED", {}))
-        return Grid(names.get("CONFIG"), over, variants, fixed, names.get("SEARCH"))
+        search, measures = names.get("SEARCH"), tuple(names.get("TAKE", ()))
+        return Grid(names.get("CONFIG"), over, variants, fixed, search, measures)
     except Exception as error:
         raise errors.UserError(f"The sweep file {path} failed: {error!r}") from error

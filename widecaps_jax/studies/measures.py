@@ -4,16 +4,25 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from widecaps_jax.analysis import equivariance
+import numpy as np
+
+from widecaps_jax.analysis import attacks, cost, equivariance, health
 from widecaps_jax.analysis.examples import examples_for
+from widecaps_jax.analysis.transforms import Affine
 from widecaps_jax.data import Split
+from widecaps_jax.runs import datasets
 from widecaps_jax.runs.loading import load
 from widecaps_jax.runs.model import Model
 from widecaps_jax.studies import results
 
+EPSILON = 0.02
+
 
 class Measure(NamedTuple):
-    """`of(model, test_split)` gives columns of a row. `column` is one of them."""
+    """`of(model, test_split)` gives columns of a row. `column` is one of them.
+
+    A run that leaves its test split alone is measured on its validation images.
+    """
 
     column: str
     of: Callable[[Model, Split], Mapping[str, float]]
@@ -24,12 +33,62 @@ def _equivariance(model: Model, test: Split) -> Mapping[str, float]:
     return equivariance.headline(equivariance.measure(model, examples))
 
 
-EQUIVARIANCE = Measure("affine_accuracy", _equivariance)
+def _affine(model: Model, test: Split) -> Mapping[str, float]:
+    return {"affine_accuracy": equivariance.probe_of(model, test).affine_accuracy()}
+
+
+def _turns(model: Model, test: Split) -> Mapping[str, float]:
+    """Each image is turned once: by one, two or three quarters; and by 30° to either side."""
+    images, probe = np.array(test.images), equivariance.probe_of(model, test)
+    for quarters in (1, 2, 3):
+        images[quarters - 1 :: 3] = np.rot90(images[quarters - 1 :: 3], quarters, (1, 2))
+    return {
+        "turned_accuracy": float(np.mean(model.logits(images).argmax(-1) == test.labels)),
+        "tilted_accuracy": probe.accuracy(Affine(rotation=np.resize([30, -30], len(test)))),
+    }
+
+
+def _attacks(model: Model, test: Split) -> Mapping[str, float]:
+    attacker = attacks.Attacker(model, test.limited(attacks.EXAMPLES, seed=0))
+    fgsm, pgd = attacker.measure(EPSILON, 1), attacker.measure(EPSILON)
+    return {
+        "fgsm_accuracy": fgsm["accuracy"],
+        "pgd_accuracy": pgd["accuracy"],
+        "transfer_accuracy": pgd["transfer_accuracy"],
+        "worst_accuracy": pgd["worst_accuracy"],
+    }
+
+
+def _network(model: Model, test: Split) -> Mapping[str, float]:
+    """Its cost, and how even the class capsules' couplings are."""
+    found = {"flops": cost.forward_flops(model.network, model.variables, model.info.input_shape)}
+    layers = health.layer_health(model.capsules(test.limited(256, seed=0).images))
+    entropy = layers[-1].entropy if layers else None
+    return found if entropy is None else found | {"entropy": entropy}
+
+
+EQUIVARIANCE = Measure("pose_r2", _equivariance)
+AFFINE = Measure("affine_accuracy", _affine)
+TURNS = Measure("turned_accuracy", _turns)
+ATTACKS = Measure("pgd_accuracy", _attacks)
+NETWORK = Measure("flops", _network)
+BY_NAME = {
+    "equivariance": EQUIVARIANCE,
+    "affine": AFFINE,
+    "turns": TURNS,
+    "attacks": ATTACKS,
+    "network": NETWORK,
+}
 
 
 def taken(measures: Sequence[Measure], folder: Path) -> results.Row:
     if not measures:
         return {}
     model = load(folder)
-    test = examples_for(model, None)
+    model.warns = False  # Turned images are meant to be unlike the training images.
+    if model.config.train.evaluate_test:
+        test = examples_for(model, None)
+    else:
+        dataset = datasets.load_for(model.config, stored=model.info)[0]
+        test = dataset.validation or dataset.train
     return {key: str(value) for m in measures for key, value in m.of(model, test).items()}

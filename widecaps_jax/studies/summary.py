@@ -38,6 +38,15 @@ COLUMNS = {
     **{f"test_{name}": column for name, column in _FIGURES.items()},
     "validation_accuracy": Column("Validation %"),
     **{f"validation_{name}": column for name, column in _FIGURES.items()},
+    "test_labels_found": Column("Labels found %"),
+    "test_all_labels_found": Column("All found %"),
+    "turned_accuracy": Column("Quarter turns %"),
+    "tilted_accuracy": Column("Turned 30° %"),
+    "fgsm_accuracy": Column("FGSM %"),
+    "pgd_accuracy": Column("PGD %"),
+    "transfer_accuracy": Column("Transfer %"),
+    "worst_accuracy": Column("PGD or transfer %"),
+    "entropy": Column("Coupling entropy", 1, 3, -1),
     "affine_accuracy": Column("affNIST-style %"),
     "pose_r2": Column("Pose R²", 1),
     "local_error": Column("Local error", 1, 2, -1),
@@ -117,6 +126,8 @@ def table(rows: list[results.Row], measures: Collection[str] = COLUMNS) -> list[
         columns["Rate"] = list(map(", ".join, rates))
     columns["Runs" if "data.fold" in rows[0] else "Seeds"] = [str(len(g.rows)) for g in groups]
     columns["Parameters"] = [f"{group.values('parameters').mean():,.0f}" for group in groups]
+    if all(len(group.values("flops")) for group in groups):
+        columns["MFLOPs"] = [f"{group.values('flops').mean() / 1e6:,.1f}" for group in groups]
     columns["Seconds"] = [f"{group.values('seconds').mean():,.0f}" for group in groups]
     lines = [
         [*group.keys, *(cells[i] for cells in columns.values())] for i, group in enumerate(groups)

@@ -88,6 +88,12 @@ def _warn_of_mismatches(config: ConfigDict, router: RouterSpec, output: Output) 
                 "probability above %.2f. Lower the strides, or raise model.primary_types.",
                 *(children, classes, best),
             )
+    model = config.model
+    if model.routing == "self" and model.class_votes and not model.decoder_widths:
+        log.warning(
+            "Self-routing's logits do not read the last votes, so those weights will not learn, "
+            "nor will the class poses. Its authors have none: set model.class_votes=False."
+        )
     settled = config.model.attention_gates or config.model.vote_scale
     reads_activations = router.loss in ("margin", "spread", "negative_log")
     if reads_activations and router.trait("gives") == "logit" and not settled:

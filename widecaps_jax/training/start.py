@@ -53,9 +53,8 @@ class Start:
         config, self.experiment, self._workdir = experiment.config, experiment, workdir
         self._is_pretrained = bool(config.model.backbone_layout)
         self._is_frozen = self._is_pretrained and config.train.freeze_backbone
-        needs_pixels = (
-            config.model.decoder_widths or experiment.recipe.augmentation != Augmentation()
-        )
+        needs_pixels = config.model.decoder_widths or config.model.crop or config.model.standardize
+        needs_pixels = needs_pixels or experiment.recipe.augmentation != Augmentation()
         self.extractor, self.trained = None, experiment
         if self._is_frozen and not needs_pixels and jax.process_count() == 1:
             self.extractor = features.Extractor(experiment, self._backbone_variables)
@@ -103,7 +102,7 @@ class Start:
         )
         if self._is_frozen and not self.extractor:
             log.info(
-                "It runs in every step, since augmentation, a decoder or other hosts need that."
+                "It runs in every step, since augmentation, the model or other hosts need pixels."
             )
         if not self._is_frozen and rate >= 1:
             log.warning(

@@ -105,12 +105,15 @@ class Steps:
         step: Array,
         keys: dict[str, Array],
     ) -> tuple[Array, tuple[Variables, Metrics]]:
+        parts, kept = pixels, None
+        if self._recipe.augmentation.overlap:  # The network sees the sum, and rebuilds each part.
+            pixels, kept, targets = jnp.minimum(parts.sum(1), 1), targets, targets.max(1)
         labels = chosen(targets - 0.5, True) if self._info.multilabel else targets.argmax(-1)
         output, updates = self._network.apply(
             {"params": params, **stats},
             self._info.normalized(pixels),
             train=True,
-            labels=labels,
+            labels=labels if kept is None else kept,
             rngs=keys,
             mutable=[*stats, *SOWN],
         )
@@ -118,7 +121,7 @@ class Steps:
         added = _sown(updates.get("losses", {}))
         loss = each.mean() + sum(added.values())
         if output.reconstruction is not None:
-            error = jnp.square(output.reconstruction - pixels).sum() / len(pixels)
+            error = jnp.square(output.reconstruction - parts).sum() / len(pixels)
             loss += self._recipe.reconstruction_weight * error
         metrics = _sown(updates.get("diagnostics", {})) | {f"loss/{k}": v for k, v in added.items()}
         right = is_right(chosen(output.classes.logit, self._info.multilabel), labels)

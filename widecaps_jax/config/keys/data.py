@@ -8,6 +8,7 @@ OPTIONS = {
     "data.path": Option(None, str, "A file, archive or folder, or `tfds:NAME`."),
     "data.image_size": Option(None, int, "The side, or HEIGHT,WIDTH, that images are resized to.", 1, 2048, several=True),
     "data.canvas_size": Option(None, int, "Centre each image on a black square of this side.", 1, 2048),
+    "data.task": choice(None, "Make a [task](tasks.md) of the images: two on top of each other, or each at a random angle.", "overlap", "rotated"),
     "data.train_limit": Option(None, int, "Train on a seeded subset of this size, with the classes' shares.", 1),
     "data.shots": Option(None, int, "Train on this many images of each class.", 1),
     "data.test_limit": Option(None, int, "Test on such a subset.", 1),

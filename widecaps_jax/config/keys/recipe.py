@@ -10,6 +10,7 @@ OPTIONS = {
     "augment.mixup": Option(0.0, float, "Mixup's α; 0 is off.", 0),
     "augment.cutmix": Option(0.0, float, "CutMix's α; 0 is off. With mixup too, each image gets one of the two.", 0),
     "augment.rotation": Option(0.0, float, "Turn by up to this many degrees, either way.", 0, 180),
+    "augment.jitter": Option(0.0, float, "Change the contrast by up to this share, and the brightness by a quarter of it.", 0, 1),
     "augment.trivial": Option(0.0, float, "TrivialAugment's strength: 0 is off, and 1 gives RandAugment's ranges.", 0, 1),
     "augment.min_crop_area": Option(1.0, float, "Below 1: random resized crops of at least this share of the area.", 0.01, 1),
     "augment.function": part(None, "Your own step, after these and before mixing."),

@@ -1,0 +1,43 @@
+"""Trains the protocol's own rows, and stores each in the package as it ends.
+
+python -m experiments.run_protocol WORKDIR [--data DIR] [TASK ...]
+
+Rows that are stored are skipped. Processes that run side by side must take different tasks.
+"""
+
+import argparse
+import shutil
+from pathlib import Path
+
+from widecaps_jax import log, process
+
+_TABLES = ("results.csv", "search/results.csv")
+
+
+def _copy_tables(source: Path, target: Path) -> None:
+    for name in _TABLES:
+        if (source / name).exists():
+            (target / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(source / name, target / name)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("workdir", type=Path)
+    parser.add_argument("tasks", nargs="*")
+    parser.add_argument("--data", help="A folder that holds mnist and fashion_mnist.")
+    given = parser.parse_intermixed_args()
+    process.keep_compiled_code()
+    from widecaps_jax.studies import protocol
+
+    for task in given.tasks or protocol.TASKS:
+        if not (given.workdir / task).exists():
+            _copy_tables(protocol.STORED / task, given.workdir / task)
+        for cell in protocol.cells(task, protocol.rows_for(task), given.data):
+            with log.to_stderr():
+                protocol.run(task, [cell], given.workdir)
+            _copy_tables(given.workdir / task, protocol.STORED / task)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,129 @@
+"""The tasks, the attacks and the common protocol."""
+
+import json
+
+import numpy as np
+import pytest
+import scipy.stats
+
+import widecaps_jax
+from tests import helpers
+from widecaps_jax.analysis import attacks, health
+from widecaps_jax.data import Dataset, Split, tasks
+from widecaps_jax.layers import Output
+from widecaps_jax.routing import Routed
+from widecaps_jax.studies import comparison, protocol, results
+
+
+def dots(count):
+    """Each class is one bright pixel, at a place of its own."""
+    labels, images = np.arange(count) % 4, np.zeros((count, 8, 8, 1), np.uint8)
+    images[np.arange(count), 2 + 3 * (labels // 2), 2 + 3 * (labels % 2)] = 200
+    return Split(images, labels)
+
+
+def test_overlapping_images_are_sums_of_two_classes():
+    split = dots(40)
+    pairs = tasks.overlaid(split, 4, 0)
+    assert (pairs.labels.sum(1) == 2).all() and pairs.labels[np.arange(40), split.labels].all()
+    np.testing.assert_array_equal(pairs.images, np.tensordot(pairs.labels, split.images[:4], 1))
+    assert set(np.unique(tasks.overlaid(dots(400), 4, 2).images)) == {0, 200, 255}
+
+
+def test_rotated_images_keep_their_radius_and_lie_in_one_split_each():
+    turned = tasks.rotated(Dataset([*"abcd"], dots(600), None, dots(100)))
+    assert [len(split) for split in turned.splits.values()] == [100, 20, 580]
+    spots = np.array([np.unravel_index(x.argmax(), (8, 8)) for x in turned.test.images]) - 3.5
+    assert np.abs(np.hypot(*spots.T) - 2.1).max() < 0.8 and len(np.unique(spots, axis=0)) > 8
+
+
+def test_a_run_on_pairs_finds_both_and_rebuilds_each_apart(config, tmp_path):
+    changes = {"data.task": "overlap", "augment.shift": 0, "augment.flip": False}
+    changes |= {"model.decoder_widths": (32,), "loss.reconstruction_weight": 0.3}
+    changes |= {"optimizer.name": "adamw", "optimizer.learning_rate": 0.03, "train.epochs": 12}
+    data = Dataset([*"abcd"], dots(160), None, dots(24))
+    result = widecaps_jax.train_and_evaluate(
+        helpers.updated(config, changes), tmp_path, dataset=data
+    )
+    assert result["test_all_labels_found"] == 1
+    output = widecaps_jax.load(tmp_path).capsules(data.test.images[:1] + data.test.images[3:4])
+    brightest = {int(part.argmax()) for part in output.reconstruction[0]}
+    assert brightest == {2 * 8 + 2, 5 * 8 + 5}
+    assert "Reconstructions" in (tmp_path / "report.html").read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize("steps", [1, 5])
+def test_the_attack_on_a_linear_model_is_the_best_one_within_bounds(steps):
+    weights, pixels = helpers.normal(16, 2), np.linspace(0, 1, 32, dtype="f4").reshape(2, 4, 4, 1)
+    found = attacks.attacked(
+        lambda x: x.reshape(2, -1) @ weights, pixels, np.array([0, 1]), 0.1, steps
+    )
+    harmful = np.sign(np.outer([1, -1], weights[:, 1] - weights[:, 0])).reshape(pixels.shape)
+    np.testing.assert_allclose(found, (pixels + 0.1 * harmful).clip(0, 1), atol=1e-6)
+
+
+def test_attack_lowers_the_accuracy_and_refuses_pixel_levels(cli, trained):
+    found = json.loads(cli("attack", f"--model={trained}", "--epsilon=0.3", "--json")[1])
+    assert found["worst_accuracy"] <= found["accuracy"] < found["clean_accuracy"] - 0.3
+    assert not found["masked_gradients"]
+    status, _, error = cli("attack", f"--model={trained}", "--epsilon=8")
+    assert status == 2 and "0..1" in error
+
+
+def test_a_transfer_attack_exposes_a_model_that_hides_its_gradient(trained):
+    honest, hiding = widecaps_jax.load(trained), widecaps_jax.load(trained)
+    hiding.apply = lambda variables, pixels: honest.apply(variables, (255 * pixels).round() / 255)
+    found = attacks.Attacker(hiding, Split(*helpers.stripes(30, 1)), honest).measure(0.3, 5)
+    assert found["accuracy"] == found["clean_accuracy"] and found["masked_gradients"]
+
+
+@pytest.mark.parametrize(
+    ("coupling", "idle"), [([0.33, 0.33, 0.34], True), ([0.6, 0.2, 0.2], False)]
+)
+def test_even_couplings_count_as_no_routing(coupling, idle):
+    routed = Routed(None, None, np.ones((1, 3)), np.array([[coupling]]))
+    assert health.layer_health(Output(routed, {"classes": routed}))[0].is_idle is idle
+
+
+def test_a_difference_is_scipys_paired_interval_at_the_corrected_level():
+    a, b = [91, 93, 92.5, 94], [90, 92.5, 91, 93]
+    gap = comparison.paired(dict(enumerate(a)), dict(enumerate([*b, 0])), 5)
+    expected = scipy.stats.ttest_rel(a, b).confidence_interval(0.99)
+    assert (gap.mean - gap.radius, gap.mean + gap.radius) == pytest.approx(expected)
+    assert (
+        not gap.is_clear and comparison.paired(dict(enumerate(a)), dict(enumerate(b)), 1).is_clear
+    )
+    assert comparison.paired({0: 1, 1: 2}, {0: 0, 1: 0}, 1) is None
+
+
+def test_a_row_is_set_against_the_control_with_its_loss():
+    def runs(**scores):
+        rows = [
+            {"variant": name, "seed": str(seed), "test_accuracy": str(x + seed * x / 1000)}
+            for name, x in scores.items()
+            for seed in range(3)
+        ]
+        return {task: rows if task == "upright" else [] for task in protocol.TASKS}
+
+    ours = comparison.Comparison(runs(**{"CNN": 0.5, "CNN, margin": 0.7, "uniform": 0.6}), {})
+    *_, control, uniform = ours.with_row("new", runs(new=0.8), "margin").overview("new")
+    assert control[1].startswith("+10.01") and uniform[1].startswith("+20.02")
+
+
+@pytest.mark.parametrize("task", protocol.TASKS)
+def test_the_stored_rows_are_of_todays_protocol_and_their_rates_were_bracketed(task):
+    folder, cells = protocol.STORED / task, protocol.cells(task, protocol.rows_for(task))
+    stored = {row["run"]: row["config_digest"] for row in results.read_rows(folder / "results.csv")}
+    settled = protocol.search_of(task).settled([c for c in cells if c.name in stored], folder)
+    assert {cell.name: cell.config_digest for cell in settled} == stored
+
+
+def test_compare_refuses_what_would_make_it_unfair_before_it_trains(cli, tmp_path):
+    for flags, message in (
+        (["--router=fm", "--config.train.epochs=99"], "fixes train.epochs"),
+        (["--router=dynamik"], "dynamic"),
+        (["--router=fm", f"--data={tmp_path}"], "must hold mnist"),
+    ):
+        status, _, error = cli("compare", f"--workdir={tmp_path / 'out'}", *flags)
+        assert status == 2 and message in error
+    assert not (tmp_path / "out").exists()

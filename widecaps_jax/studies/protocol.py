@@ -1,0 +1,117 @@
+"""The common protocol: its tasks, its rows, and the runs that they make."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from widecaps_jax import errors, losses
+from widecaps_jax.config import load_config
+from widecaps_jax.data import named
+from widecaps_jax.studies import measures, results, runner
+from widecaps_jax.studies.grid import VARIANT, Cell, Grid
+from widecaps_jax.studies.search import Search
+
+Changes = dict[str, Any]
+STORED = Path(__file__).parent / "protocol_rows"
+SEEDS = range(5)
+USER, UNIFORM = "yours", "uniform"
+
+
+class Task(NamedTuple):
+    """`trial_epochs` is the length of the search's runs; None is the whole."""
+
+    config: str
+    trial_epochs: int | None
+    measures: tuple[measures.Measure, ...] = ()
+    by: str = "validation_accuracy"
+
+
+TASKS = {
+    "rotated": Task("rotated_mnist", 7),
+    "upright": Task("upright_fashion", 2, (measures.NETWORK, measures.TURNS, measures.ATTACKS)),
+    "overlap": Task("multimnist", 2, by="validation_labels_found"),
+    "shots10": Task("few_shots:10", None),
+    "shots100": Task("few_shots:100", None),
+    "shifted": Task("shifted_mnist", 2, (measures.AFFINE,)),
+}
+
+_COMMON: Changes = {"model.attention_capsules": False}
+_CNN: Changes = {"model.routing": "none", "model.control": "matched"}
+_CONTROLS = {"cross_entropy": "CNN", "margin": "CNN, margin", "spread": "CNN, spread"}
+# Each row's changes, and the loss by which its control is chosen. A control has none.
+ROWS: dict[str, tuple[Changes, str | None]] = {
+    "fm": ({"model.routing": "fm"}, "cross_entropy"),
+    "star": ({"model.routing": "star"}, "spread"),
+    "dynamic": ({"model.routing": "dynamic"}, "margin"),
+    "em": ({"model.routing": "em"}, "spread"),
+    UNIFORM: ({"model.routing": "uniform"}, "margin"),
+    "fm, p4": ({"model.routing": "fm", "model.symmetry": "p4"}, "cross_entropy"),
+    **{name: ({**_CNN, "loss.name": loss}, None) for loss, name in _CONTROLS.items()},
+    "CNN, p4": ({**_CNN, "loss.name": "cross_entropy", "model.symmetry": "p4"}, None),
+}
+_SMOKE: Changes = {
+    "data.name": named.SAMPLE,
+    "data.train_limit": 640,
+    "data.test_limit": 200,
+    "train.epochs": 2,
+}
+
+
+def control_of(loss: str | None, task: str) -> str:
+    """The row without capsules that has this loss, or else the one with cross-entropy."""
+    loss = "margin" if (loss, task) == ("spread", "overlap") else loss
+    return _CONTROLS.get(loss or "", _CONTROLS["cross_entropy"])
+
+
+def fitted(rows: Mapping[str, Changes], task: str) -> dict[str, Changes]:
+    """With two labels an image, a loss in which the classes compete gives way to its kin."""
+    return {
+        name: changes | {"loss.name": losses.FOR_SEVERAL[changes["loss.name"]]}
+        if task == "overlap" and changes.get("loss.name") in losses.FOR_SEVERAL
+        else changes
+        for name, changes in rows.items()
+    }
+
+
+def rows_for(task: str) -> dict[str, Changes]:
+    """Our own. With two labels, the control with the spread loss would be that with the margin."""
+    left_out = _CONTROLS["spread"] if task == "overlap" else None
+    return {name: changes for name, (changes, _) in ROWS.items() if name != left_out}
+
+
+def search_of(task: str) -> Search:
+    _, epochs, _, by = TASKS[task]
+    changes = {"train.epochs": epochs} if epochs else {"data.validation_limit": 2000}
+    return Search(changes=changes, by=by)
+
+
+def _data_in(folder: str, config: str) -> str:
+    name = load_config(config).data.name
+    if not (path := Path(folder, name).expanduser()).exists():
+        raise errors.UserError(f"--data must hold mnist and fashion_mnist, and there is no {path}.")
+    return str(path)
+
+
+def cells(
+    task: str, rows: Mapping[str, Changes], data: str | None = None, smoke: bool = False
+) -> list[Cell]:
+    """`data` is a folder with copies of the data sets, each under its name."""
+    config = TASKS[task].config
+    fixed = _COMMON | (_SMOKE if smoke else {})
+    fixed |= {"data.path": _data_in(data, config)} if data and not smoke else {}
+    return Grid(config, {"seed": [0] if smoke else [*SEEDS]}, fitted(rows, task), fixed).cells({})
+
+
+def run(task: str, chosen: list[Cell], workdir: Path, smoke: bool = False) -> int:
+    """Returns how many runs failed."""
+    search = None if smoke else search_of(task)
+    return runner.run_cells(chosen, workdir / task, TASKS[task].measures, search)
+
+
+def finished(folder: Path, names: Sequence[str]) -> dict[str, list[results.Row]]:
+    """The runs of these rows, by task."""
+    stored = {task: results.read_rows(folder / task / "results.csv") for task in TASKS}
+    return {
+        task: [row for row in rows if row["status"] == results.DONE and row[VARIANT] in names]
+        for task, rows in stored.items()
+    }
