@@ -22,7 +22,7 @@ class Task(NamedTuple):
 
     config: str
     trial_epochs: int | None
-    measures: tuple[measures.Measure, ...] = ()
+    taken: tuple[measures.Measure, ...] = ()
     by: str = "validation_accuracy"
 
 
@@ -105,7 +105,7 @@ def cells(
 def run(task: str, chosen: list[Cell], workdir: Path, smoke: bool = False) -> int:
     """Returns how many runs failed."""
     search = None if smoke else search_of(task)
-    return runner.run_cells(chosen, workdir / task, TASKS[task].measures, search)
+    return runner.run_cells(chosen, workdir / task, TASKS[task].taken, search)
 
 
 def finished(folder: Path, names: Sequence[str]) -> dict[str, list[results.Row]]:
