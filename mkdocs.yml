@@ -17,10 +17,10 @@ nav:
   - Start: index.md
   - Your own images: [study.md, data.md, layouts.md, splits.md, backbones.md]
   - Training: [training.md, configs.md]
-  - Your own ideas: [extending.md, routing.md]
+  - Your own ideas: [extending.md, routing.md, symmetry.md]
   - Using a model:
       [pretrained.md, evaluate.md, predict.md, explain.md, report.md, fine-tuning.md, export.md]
-  - Studies: [sweeps.md, equivariance.md, results.md, speed.md]
+  - Studies: [sweeps.md, baselines.md, tasks.md, equivariance.md, results.md, speed.md]
   - Reference: [api.md, architecture.md, libraries.md]
 
 validation:

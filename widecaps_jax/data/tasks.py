@@ -18,7 +18,7 @@ def check(dataset: Dataset, task: str) -> None:
 
 def _turned(image: np.ndarray, degrees: float) -> np.ndarray:
     bands = (Image.fromarray(band) for band in np.moveaxis(image, -1, 0))
-    return np.stack([band.rotate(degrees, Image.Resampling.BILINEAR) for band in bands], -1)
+    return np.dstack([np.asarray(x.rotate(degrees, Image.Resampling.BILINEAR)) for x in bands])
 
 
 def rotated(dataset: Dataset) -> Dataset:

@@ -143,7 +143,7 @@ class CapsuleNetwork(nn.Module):
         x = ops.at_least_float32(self.cropped(images))
         if self.symmetry:
             self._check_symmetry(x.shape)
-        x = jax.nn.standardize(x, (1, 2, 3), algorithm="stable") if self.standardize else x
+        x = jax.nn.standardize(x, (1, 2, 3)) if self.standardize else x
         x = x if self.dtype is None else x.astype(self.dtype)
         x = self.backbone(x, train and not self.freeze_backbone)
         if getattr(x, "ndim", None) != 4:
