@@ -4,8 +4,8 @@ python -m experiments.write_results
 
 A table stands between `<!-- NAME -->` and `<!-- end -->`, for experiments/sweeps/NAME.py. That file
 may set PUBLISHED, which gives other people's figure for a row, and MEASURES, the columns to
-show. The names `published` and
-`benchmark` are what `python -m experiments.reproduce` wrote.
+show. The names `published` and `benchmark` are what `python -m experiments.reproduce` wrote, and
+those that begin with `protocol` are from `python -m experiments.run_protocol`.
 """
 
 import re
@@ -16,7 +16,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from widecaps_jax.analysis import plots
-from widecaps_jax.studies import grid, results, summary, typeset
+from widecaps_jax.studies import comparison, grid, results, summary, typeset
 from widecaps_jax.studies.search import Search
 
 HERE = Path(__file__).parent
@@ -24,6 +24,17 @@ DOCS = HERE.parent / "docs"
 PAGES = (DOCS / "results.md", DOCS / "speed.md")
 _REPRODUCED = HERE / "results" / "published"
 _MEASURES = ("test_accuracy", "validation_accuracy", "affine_accuracy", "pose_r2", "local_error")
+# The scores that answer each claim. Differences are of the last.
+_CLAIMS = {
+    "protocol_upright": ("upright",),
+    "protocol_turns": ("upright", "turned", "tilted"),
+    "protocol_rotated": ("rotated",),
+    "protocol_affine": ("shifted", "affine"),
+    "protocol_overlap": ("both", "found"),
+    "protocol_attacks": ("transfer", "fgsm", "pgd"),
+    "protocol_shots10": ("shots10",),
+    "protocol_shots100": ("shots100",),
+}
 _BLOCK = re.compile(r"<!-- (\w+) -->\n.*?<!-- end -->", re.DOTALL)
 
 
@@ -72,6 +83,10 @@ def _published_table() -> str:
 
 
 def _table(name: str) -> str:
+    if name in _CLAIMS:
+        return typeset.markdown(comparison.Comparison.stored().claim(_CLAIMS[name]))
+    if name == "protocol_costs":
+        return typeset.markdown(comparison.Comparison.stored().costs())
     if name == "benchmark":
         return (_REPRODUCED / "benchmark.md").read_text(encoding="utf-8")
     return _published_table() if name == "published" else _sweep_table(name)
@@ -91,16 +106,19 @@ def _curve(path: Path) -> Figure:
     return figure
 
 
+def _figure(name: str) -> Figure:
+    if name in _CLAIMS:
+        return comparison.Comparison.stored().plot(_CLAIMS[name])
+    curve = _REPRODUCED / f"{name}.csv"
+    return _curve(curve) if curve.exists() else summary.plot(rows_of(name), _measures(name))
+
+
 def main() -> None:
     for path in PAGES:
         page = with_current_tables(path.read_text(encoding="utf-8"))
         path.write_text(page, encoding="utf-8")
         for name in re.findall(r"images/([\w-]+)\.png", page):
-            curve = _REPRODUCED / f"{name}.csv"
-            figure = (
-                _curve(curve) if curve.exists() else summary.plot(rows_of(name), _measures(name))
-            )
-            (DOCS / "images" / f"{name}.png").write_bytes(plots.png(figure))
+            (DOCS / "images" / f"{name}.png").write_bytes(plots.png(_figure(name)))
 
 
 if __name__ == "__main__":
