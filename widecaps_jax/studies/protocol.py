@@ -43,7 +43,8 @@ ROWS: dict[str, tuple[Changes, str | None]] = {
     "fm": ({"model.routing": "fm"}, "cross_entropy"),
     "star": ({"model.routing": "star"}, "spread"),
     "dynamic": ({"model.routing": "dynamic"}, "margin"),
-    "em": ({"model.routing": "em"}, "spread"),
+    # A third round makes it much worse on validation images: see the sweep router_health.
+    "em": ({"model.routing": "em", "model.routing_options.iterations": 2}, "spread"),
     UNIFORM: ({"model.routing": "uniform"}, "margin"),
     "fm, p4": ({"model.routing": "fm", "model.symmetry": "p4"}, "cross_entropy"),
     **{name: ({**_CNN, "loss.name": loss}, None) for loss, name in _CONTROLS.items()},
