@@ -16,6 +16,7 @@ def get_config(variant: str = "") -> ConfigDict:
         "data.task": "overlap",
         "data.canvas_size": 36,
         "augment.shift": 4,
+        "model.widths": (64, 128),
         "model.strides": (2, 2),
         "model.decoder_widths": (128, 256),
         "model.attention_capsules": False,
