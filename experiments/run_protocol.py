@@ -2,7 +2,8 @@
 
 python -m experiments.run_protocol WORKDIR [--data DIR] [TASK ...]
 
-Rows that are stored are skipped. Processes that run side by side must take different tasks.
+Rows that are stored are skipped, and every task gets one seed before any gets the next. Processes
+that run side by side must take different tasks.
 """
 
 import argparse
@@ -30,13 +31,17 @@ def main() -> None:
     process.keep_compiled_code()
     from widecaps_jax.studies import protocol
 
-    for task in given.tasks or protocol.TASKS:
+    runs = [
+        (task, cell)
+        for task in given.tasks or protocol.TASKS
+        for cell in protocol.cells(task, protocol.rows_for(task), given.data)
+    ]
+    for task, cell in sorted(runs, key=lambda run: run[1].config.seed):
         if not (given.workdir / task).exists():
             _copy_tables(protocol.STORED / task, given.workdir / task)
-        for cell in protocol.cells(task, protocol.rows_for(task), given.data):
-            with log.to_stderr():
-                protocol.run(task, [cell], given.workdir)
-            _copy_tables(given.workdir / task, protocol.STORED / task)
+        with log.to_stderr():
+            protocol.run(task, [cell], given.workdir)
+        _copy_tables(given.workdir / task, protocol.STORED / task)
 
 
 if __name__ == "__main__":
