@@ -44,7 +44,7 @@ odd_loss.loss = "hinge"
         ("--config=nowhere.py", "nowhere.py does not exist"),
         ("--config=quikstart", "Did you mean 'quickstart'"),
         ("--config=cifar10:v6", "Unknown variant 'v6'"),
-        ("--config=quickstart:v1", "has no variants"),
+        ("--config=custom:v1", "has no variants"),
         ("--wrokdir=x", "Did you mean '--workdir'"),
         ("--json", "train does not take --json"),
         ("--num_processes=2", "need --coordinator"),

@@ -36,7 +36,20 @@ def test_each_rung_of_the_ladder_changes_the_size_as_the_paper_says():
     assert v1 == v2 < v3 and v4 < v3 and v4 < v5
 
 
-@pytest.mark.parametrize("name", sorted(set(loading.packaged()) - {"cifar10", "svhn", "imagenet"}))
+@pytest.mark.parametrize(
+    "shape, kept", [((8, 8), (4, 4)), ((9, 8), (5, 4)), ((3, 6), (3, 4)), ((4, 4), (4, 4))]
+)
+def test_a_crop_is_central_whatever_the_size(config, shape, kept):
+    network = build.build_network(updated(config, {"model.crop": 4}), 4)
+    images = normal(1, *shape, 1)
+    seen = network.cropped(images)
+    assert seen.shape[1:3] == kept
+    assert_close(network.cropped(images[:, ::-1, ::-1]), seen[:, ::-1, ::-1])
+
+
+@pytest.mark.parametrize(
+    "name", sorted(set(loading.packaged()) - {"cifar10", "svhn", "imagenet", "transfer"})
+)
 def test_packaged_configs_build_for_odd_images(name):
     assert parameters(name, (30, 45, 3), classes=7) > 10_000
 

@@ -45,7 +45,8 @@ def _strides(config: ConfigDict, size: tuple[int, ...]) -> dict[str, Any]:
 def adapted(
     config: ConfigDict, image_shape: tuple[int, ...], examples: int, devices: int
 ) -> ConfigDict:
-    changes = _strides(config, (config.model.crop,) * 2 if config.model.crop else image_shape[:2])
+    seen = tuple(min(side, config.model.crop or side) for side in image_shape[:2])
+    changes = _strides(config, seen)
     unit = devices * config.train.accumulation_steps
     # At least 16 steps an epoch, where the data allows it.
     suited = min(max(2 ** int(math.log2(max(examples / 16, 1))), 16), 128, examples)

@@ -87,14 +87,9 @@ class CapsuleNetwork(nn.Module):
         """What the network sees of these images."""
         if not self.crop:
             return images
-        margins = [side - self.crop for side in images.shape[1:3]]
-        if min(margins) < 0 or any(margin % 2 for margin in margins):
-            raise errors.UserError(
-                f"model.crop={self.crop} must leave equal margins on both sides of the images, "
-                f"which are {images.shape[1]}×{images.shape[2]}. Change it, or data.image_size."
-            )
-        top, left = (margin // 2 for margin in margins)
-        return images[:, top : top + self.crop, left : left + self.crop]
+        height, width = images.shape[1:3]
+        top, left = (max(side - self.crop, 0) // 2 for side in (height, width))
+        return images[:, top : height - top, left : width - left]
 
     def _check_symmetry(self, shape: tuple[int, ...]) -> None:
         if shape[1] != shape[2]:

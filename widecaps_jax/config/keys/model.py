@@ -9,7 +9,7 @@ OPTIONS = {
     "model.backbone_grid": Option(None, int, "Average its feature map down to at most this many rows and columns.", 1),
     "model.backbone_layout": Option(None, str, "A pretrained backbone's architecture. It is filled in from its files, so that the run needs them no more."),
     "model.symmetry": choice(None, "Make the logits the same for every quarter turn of an image; with `p4m`, for its mirror images too. Widths and capsule types count all 4 or 8 orientations, and are rounded up.", "p4", "p4m"),
-    "model.crop": Option(None, int, "The network sees only a central square of this side. With `augment.shift`, it is a random crop in training.", 1),
+    "model.crop": Option(None, int, "The network sees only a central square of this side: a pixel more where that centres it, and all of a smaller image. With `augment.shift`, it is a random crop in training.", 1),
     "model.standardize": Option(False, bool, "Bring each image to mean 0 and deviation 1 by itself."),
     "model.stem_widths": Option((16, 32, 64, 128), int, "Filters of each stem convolution.", 1),
     "model.stem_strides": Option((1, 1, 1, 1), int, "Their strides. None: from the image size.", 1, optional=True),
