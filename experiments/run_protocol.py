@@ -28,6 +28,7 @@ def main() -> None:
     parser.add_argument("tasks", nargs="*")
     parser.add_argument("--data", help="A folder that holds mnist and fashion_mnist.")
     given = parser.parse_intermixed_args()
+    process.restart_with_huge_pages("experiments.run_protocol")
     process.keep_compiled_code()
     from widecaps_jax.studies import protocol
 
