@@ -66,7 +66,7 @@ class Group:
         return parts.take(np.argsort(_products(self)[g]), axis).reshape(x.shape)
 
     def act(self, x: FeatureMap, g: int) -> FeatureMap:
-        """g's action on a feature map: [L_g f](h) = f(g⁻¹h)."""
+        """g's action on a feature map: (L_g f)(h) = f(g⁻¹h)."""
         return self.turn(self.permute(x, g), g)
 
     def types(self, channels: int) -> int:
@@ -98,7 +98,7 @@ class Group:
     def filter_bank(self, kernel: Array, lifts: bool) -> Array:
         """Every turned copy L_g ψ of a kernel, side by side, for an ordinary convolution.
 
-        That is the G-correlation, [f ⋆ ψ](g) = Σ_h f(h) · ψ(g⁻¹h). The first layer `lifts` an
+        That is the G-correlation, (f ⋆ ψ)(g) = Σ_h f(h) · ψ(g⁻¹h). The first layer `lifts` an
         image, which has no orientations to permute.
         """
         if not self.name:
