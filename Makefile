@@ -1,6 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
+INSTALL ?= $(BIN)/python -m pip install --quiet
 
 .PHONY: quickstart test test-quick test-originals lint docs
 
@@ -10,15 +11,15 @@ quickstart: $(VENV)/installed
 test: $(VENV)/installed-dev
 	$(BIN)/python -m pytest -n 2 --dist worksteal
 
-# What a new Python or JAX is likeliest to break.
+# What another compiler, Python or JAX is likeliest to break.
 test-quick: $(VENV)/installed-dev
-	$(BIN)/python -m pytest -n 2 --dist worksteal tests/releases tests/ops/test_derivatives.py \
+	$(BIN)/python -m pytest -n 2 --dist worksteal tests/releases tests/ops \
 		tests/models/test_layers.py tests/training/test_weights_file.py tests/data/test_formats.py \
 		tests/analysis/test_using.py -k 'not every_router'
 
 # Downloads the pretrained backbones, and compares them with PyTorch's.
 test-originals: $(VENV)/installed-dev
-	$(BIN)/python -m pip install --quiet --editable '.[originals]'
+	$(BIN)/python -m pip install --quiet --no-compile --editable '.[originals]'
 	$(BIN)/python -m pytest tests/models/originals.py
 
 lint: $(VENV)/installed-dev
@@ -35,13 +36,13 @@ $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/installed: setup.cfg | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable .
+	$(INSTALL) --editable .
 	touch $@
 
 $(VENV)/installed-dev: setup.cfg | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable '.[dev]'
+	$(INSTALL) --editable '.[dev]'
 	touch $@ $(VENV)/installed
 
 $(VENV)/installed-docs: setup.cfg | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable '.[docs]'
+	$(INSTALL) --editable '.[docs]'
 	touch $@ $(VENV)/installed

@@ -14,6 +14,8 @@ ROOT = Path(__file__).parents[1]
 MICRO = ROOT / "tests" / "micro.py"
 CLASS_NAMES = ["<script>", "$x_1$", "=1+1"]
 STEPS = 24  # Of the micro config on the stripes.
+# Long enough to learn. Saving as often as the micro config does would take most of the time.
+LONGER = {"train.epochs": 12, "train.checkpoint_every_steps": 1000, "train.log_every_steps": 20}
 
 
 def stripes(count, seed):

@@ -7,12 +7,13 @@ from tests import helpers
 from widecaps_jax.studies import results
 
 
-def test_a_smoke_run_of_one_row_writes_its_results(tmp_path, capsys):
-    assert reproduce.main(["--smoke", "--only", "cifar10:capsnet", f"--workdir={tmp_path}"]) == 0
-    assert "cifar10:capsnet: done" in capsys.readouterr().out
+def test_a_smoke_run_of_one_row_writes_its_results(tmp_path, capsys, monkeypatch):
+    monkeypatch.setenv("JAX_NUM_CPU_DEVICES", "1")
+    assert reproduce.main(["--smoke", "--only", "starcaps_mnist", f"--workdir={tmp_path}"]) == 0
+    assert "starcaps_mnist: done" in capsys.readouterr().out
     [folder] = tmp_path.iterdir()
     [row] = results.read_rows(folder / "results.csv")
-    assert (row["variant"], row["steps"]) == ("cifar10:capsnet", "4")
+    assert (row["variant"], row["steps"]) == ("starcaps_mnist", "4")
     assert len(next(folder.glob("curve-*.csv")).read_text().splitlines()) == 2
 
 

@@ -40,7 +40,7 @@ def test_rotated_images_keep_their_radius_and_lie_in_one_split_each():
 def test_a_run_on_pairs_finds_both_and_rebuilds_each_apart(config, tmp_path):
     changes = {"data.task": "overlap", "augment.shift": 0, "augment.flip": False}
     changes |= {"model.decoder_widths": (32,), "loss.reconstruction_weight": 0.3}
-    changes |= {"optimizer.name": "adamw", "optimizer.learning_rate": 0.03, "train.epochs": 12}
+    changes |= {"optimizer.name": "adamw", "optimizer.learning_rate": 0.03, **helpers.LONGER}
     data = Dataset([*"abcd"], dots(160), None, dots(24))
     result = widecaps_jax.train_and_evaluate(
         helpers.updated(config, changes), tmp_path, dataset=data

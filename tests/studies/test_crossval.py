@@ -10,7 +10,7 @@ from tests.analysis.test_scores import by_scikit_learn, read_predictions
 from widecaps_jax import main
 
 NAMES = ["<b>ill", "well"]
-QUICK = {"train.epochs": 12, "augment.shift": 0, "model.routing": "none"}
+QUICK = {**helpers.LONGER, "augment.shift": 0, "model.routing": "none"}
 
 
 def write_patients(folder, patients=60, slices=8):

@@ -84,7 +84,7 @@ def findings(tmp_path_factory):
 def test_several_labels_are_learned_predicted_explained_and_exported(
     cli, findings, tmp_path, routing
 ):
-    changes = {"model.routing": routing, "train.epochs": 12, "loss.class_weights": "balanced"}
+    changes = {"model.routing": routing, **helpers.LONGER, "loss.class_weights": "balanced"}
     result = train_and_evaluate(helpers.micro(findings, changes), tmp_path)
     assert result["test_accuracy"] > 0.9 and result["test_auc"] > 0.98
     assert "every class right" in (tmp_path / "report.html").read_text(encoding="utf-8")
