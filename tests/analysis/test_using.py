@@ -50,8 +50,10 @@ def test_eval_on_the_runs_data_and_on_other_data_matched_by_name(cli, run_copy, 
         json.loads(cli("eval", f"--workdir={run_copy}", "--json", *more)[1])
         for more in ([], [f"--data={pictures}"])
     )
-    # The folder has another order, so the resamples differ.
+    # The folder has another order, so the resamples and the rounding of sums differ.
     helpers.assert_close(own.pop("intervals"), other.pop("intervals"), 0.02)
+    for name in [name for name, value in own.items() if isinstance(value, float)]:
+        other[name] = pytest.approx(other[name], rel=1e-9)
     assert own == other and (own["accuracy"], own["examples"]) == (expected, 37)
     assert all(
         word in cli("eval", f"--workdir={run_copy}")[1]
