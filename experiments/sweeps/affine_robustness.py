@@ -12,5 +12,5 @@ VARIANTS = {
     for name in ("fm", "dynamic", "uniform", "none")
 } | {"STAR-Caps": {"config": "shifted_mnist:starcaps", "optimizer.learning_rate": _RATE}}
 # On the real affNIST, with other networks.
-PUBLISHED = {"fm": 93.85, "dynamic": 79, "uniform": 93.21, "none": 66, "STAR-Caps": 93.03}
+PUBLISHED = {"fm": 93.85, "dynamic": 79, "none": 66, "STAR-Caps": 93.03}
 OVER = {"seed": [0, 1, 2]}
