@@ -48,7 +48,7 @@ def test_killed_runs_end_with_the_unbroken_runs_weights(data_path, tmp_path):
     flags = [
         f"--config={helpers.MICRO}",
         f"--config.data.path={data_path}",
-        "--config.train.epochs=6",
+        "--config.train.epochs=8",
     ]
     command = [
         sys.executable,
