@@ -1,6 +1,6 @@
 """Trains the protocol's own rows, and stores each in the package as it ends.
 
-python -m experiments.run_protocol WORKDIR [--data DIR] [TASK ...]
+python -m experiments.run_protocol WORKDIR [--data DIR] [--seeds N] [TASK ...]
 
 Rows that are stored are skipped, and every task gets one seed before any gets the next. Processes
 that run side by side must take different tasks.
@@ -27,6 +27,7 @@ def main() -> None:
     parser.add_argument("workdir", type=Path)
     parser.add_argument("tasks", nargs="*")
     parser.add_argument("--data", help="A folder that holds mnist and fashion_mnist.")
+    parser.add_argument("--seeds", type=int, help="Stop after this many seeds of each row.")
     given = parser.parse_intermixed_args()
     process.restart_with_huge_pages("experiments.run_protocol")
     process.keep_compiled_code()
@@ -36,6 +37,7 @@ def main() -> None:
         (task, cell)
         for task in given.tasks or protocol.TASKS
         for cell in protocol.cells(task, protocol.rows_for(task), given.data)
+        if given.seeds is None or cell.config.seed < given.seeds
     ]
     for task, cell in sorted(runs, key=lambda run: run[1].config.seed):
         if not (given.workdir / task).exists():
