@@ -43,6 +43,13 @@ def _loopback_only(monkeypatch):
     monkeypatch.setattr(socket, "getaddrinfo", guarded)
 
 
+@pytest.fixture(autouse=True)
+def _reports_only_if_read(request, monkeypatch):
+    """Drawing one takes longer than a tiny run. Shared runs and subprocesses still have theirs."""
+    if not request.node.get_closest_marker("reports"):
+        monkeypatch.setattr("widecaps_jax.api.add_report", lambda *_: None)
+
+
 @pytest.fixture(scope="session")
 def data_path(tmp_path_factory):
     from tests import helpers

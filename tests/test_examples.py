@@ -31,6 +31,7 @@ def test_only_public_names_are_used(path):
             assert node.attr in modules[node.value.id].__all__
 
 
+@pytest.mark.reports
 def test_a_head_on_your_model(tmp_path):
     assert main_of("head_on_your_model")(tmp_path) > 0.9
     assert "routing of MyModel" in (tmp_path / "report.html").read_text()

@@ -28,6 +28,7 @@ from widecaps_jax.studies import results
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="Needs prlimit or /dev/full.")
 
 
+@pytest.mark.reports
 def test_a_failed_report_hides_no_result(run_copy, data_path, cli, monkeypatch):
     def fail(*_, **__):
         raise MemoryError

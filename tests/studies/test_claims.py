@@ -37,6 +37,7 @@ def test_rotated_images_keep_their_radius_and_lie_in_one_split_each():
     assert np.abs(np.hypot(*spots.T) - 2.1).max() < 0.8 and len(np.unique(spots, axis=0)) > 8
 
 
+@pytest.mark.reports
 def test_a_run_on_pairs_finds_both_and_rebuilds_each_apart(config, tmp_path):
     changes = {"data.task": "overlap", "augment.shift": 0, "augment.flip": False}
     changes |= {"model.decoder_widths": (32,), "loss.reconstruction_weight": 0.3}

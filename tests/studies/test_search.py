@@ -4,7 +4,8 @@ import pytest
 
 from tests import helpers
 from widecaps_jax import UserError
-from widecaps_jax.studies import results
+from widecaps_jax.studies import results, runner
+from widecaps_jax.studies.grid import Cell
 from widecaps_jax.studies.search import Search, best_of
 
 
@@ -38,3 +39,13 @@ def test_a_sweep_trains_each_seed_at_the_rate_that_validated_best(
     searched = [("validation", rate, 1) for rate in (0.01, 0.03, 0.1, 0.3, 1)]
     assert trained == [*searched, ("test", 0.3, 4), ("test", 0.3, 4)]
     assert [row["rate"] for row in results.read_rows(tmp_path / "results.csv")] == ["0.3"] * 2
+
+
+@pytest.mark.reports
+def test_a_run_has_its_report_and_a_trial_has_one_on_request(cli, data_path, tmp_path):
+    cell = Cell({"seed": "0"}, helpers.micro(data_path, {"train.epochs": 1}))
+    trial = Search().trial(cell, 0.05)
+    assert runner.run_cells([cell, trial], tmp_path) == 0
+    assert [path.parent.name for path in tmp_path.glob("runs/*/report.html")] == [cell.name]
+    assert cli("report", f"--workdir={tmp_path / 'runs' / trial.name}")[0] == 0
+    assert (tmp_path / "runs" / trial.name / "report.html").exists()

@@ -81,6 +81,7 @@ def findings(tmp_path_factory):
 
 
 @pytest.mark.parametrize("routing", ["fm", "dynamic"])
+@pytest.mark.reports
 def test_several_labels_are_learned_predicted_explained_and_exported(
     cli, findings, tmp_path, routing
 ):

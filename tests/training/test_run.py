@@ -61,6 +61,7 @@ def test_a_stopped_moved_and_resumed_run_is_bit_identical(config, trained, data_
     assert logged_steps(moved) == [2, 4, 6, 7, 8, 10, 15, 16, 20, 24]
 
 
+@pytest.mark.reports
 def test_a_finished_run_changes_nothing_and_goes_on_with_more_epochs(config, run_copy, caplog):
     caplog.set_level("INFO", "widecaps_jax")
     before = snapshot(run_copy)
@@ -135,6 +136,7 @@ def test_accumulation_gives_the_whole_batchs_update_where_there_is_no_batch_norm
     helpers.assert_close(parts, whole)
 
 
+@pytest.mark.reports
 def test_every_recipe_option_in_one_run(config, tmp_path):
     changes = {
         "optimizer.name": "muon",

@@ -8,7 +8,7 @@ from pathlib import Path
 import jax
 
 import widecaps_jax
-from widecaps_jax import api, errors, files, hardware
+from widecaps_jax import api, errors, files, hardware, parts
 from widecaps_jax.config import build
 from widecaps_jax.log import log
 from widecaps_jax.runs.run_folder import BusyError, RunFolder
@@ -16,6 +16,7 @@ from widecaps_jax.studies import results, reuse
 from widecaps_jax.studies.grid import Cell
 from widecaps_jax.studies.measures import Measure, taken
 from widecaps_jax.studies.search import RATE, Search
+from widecaps_jax.training.run import train
 
 
 @functools.cache
@@ -33,7 +34,10 @@ def _commit() -> str:
 
 
 def _trained(cell: Cell, folder: Path, measures: Sequence[Measure]) -> results.Row:
-    result = api.train_and_evaluate(cell.config, folder)
+    with parts.blamed():
+        result = train(cell.config, folder)
+    if RATE not in cell.keys:  # A report would take an eighth of a short trial's time.
+        api.add_report(result, folder)
     row = {"status": results.DONE} | {key: str(value) for key, value in result.items()}
     return row | taken(measures, folder) | reuse.data_columns(RunFolder(folder).record().info)
 
