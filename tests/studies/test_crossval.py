@@ -45,6 +45,7 @@ def folds(patients, tmp_path_factory):
     return workdir
 
 
+@pytest.mark.reports
 def test_patients_score_at_chance_only_in_groups_and_else_draw_a_warning(
     cli, folds, patients, tmp_path
 ):
