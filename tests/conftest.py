@@ -1,5 +1,6 @@
 """Tests run on four CPU devices, with a cache of their own, and may connect only to loopback."""
 
+import gc
 import importlib.metadata
 import os
 import shutil
@@ -21,6 +22,7 @@ if importlib.metadata.version("jaxlib").startswith("0.10."):
     os.environ["XLA_FLAGS"] += " --xla_cpu_use_fusion_emitters=false"
 os.environ["JAX_PLATFORMS"] = "cpu"
 os.environ["JAX_NUM_CPU_DEVICES"] = "4"
+gc.set_threshold(50_000)  # Tracing makes many small objects.
 
 settings.register_profile("quick", max_examples=20, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
