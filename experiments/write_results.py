@@ -34,6 +34,7 @@ _CLAIMS = {
     "protocol_attacks": ("transfer", "fgsm", "pgd"),
     "protocol_shots10": ("shots10",),
     "protocol_shots100": ("shots100",),
+    "protocol_shots": ("shots10", "shots100"),
 }
 _BLOCK = re.compile(r"<!-- (\w+) -->\n.*?<!-- end -->", re.DOTALL)
 
