@@ -27,7 +27,7 @@ _MEASURES = ("test_accuracy", "validation_accuracy", "affine_accuracy", "pose_r2
 # The scores that answer each claim. Differences are of the last.
 _CLAIMS = {
     "protocol_upright": ("upright",),
-    "protocol_turns": ("upright", "turned", "tilted"),
+    "protocol_turns": ("turned", "tilted"),
     "protocol_rotated": ("rotated",),
     "protocol_affine": ("shifted", "affine"),
     "protocol_overlap": ("both", "found"),

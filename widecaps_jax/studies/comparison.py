@@ -151,7 +151,7 @@ class Comparison:
         """A panel for each score, with each seed and their mean."""
         names, down = list(self._losses), -(-len(keys) // 3)
         across = -(-len(keys) // down)
-        size = (1.4 + 2.4 * across, down * (0.8 + 0.25 * len(names)))
+        size = (1.4 + max(2.4 * across, 3.6), down * (0.8 + 0.25 * len(names)))
         figure = Figure(figsize=size, layout="constrained")
         axes = figure.subplots(down, across, sharey=True, squeeze=False).ravel()
         for axis, score in zip(axes, map(SCORES.__getitem__, keys), strict=False):
