@@ -23,7 +23,7 @@ HERE = Path(__file__).parent
 DOCS = HERE.parent / "docs"
 PAGES = (DOCS / "results.md", DOCS / "speed.md")
 _REPRODUCED = HERE / "results" / "published"
-_MEASURES = ("test_accuracy", "validation_accuracy", "affine_accuracy", "pose_r2", "local_error")
+_MEASURES = ("test_accuracy", "validation_accuracy")
 # The scores that answer each claim. Differences are of the last.
 _CLAIMS = {
     "protocol_upright": ("upright",),
