@@ -119,6 +119,14 @@ def test_the_stored_rows_are_of_todays_protocol_and_their_rates_were_bracketed(t
     assert {cell.name: cell.config_digest for cell in settled} == stored
 
 
+@pytest.mark.parametrize("key", comparison.SCORES)
+def test_a_stored_score_has_three_seeds_of_each_of_its_rows_and_plots_no_other(key):
+    stored, score = comparison.Comparison.stored(), comparison.SCORES[key]
+    rows = list(protocol.rows_for(score.task))
+    assert min(len(stored.by_seed(name, score)) for name in rows) >= 3
+    assert [label.get_text() for label in stored.plot([key]).axes[0].get_yticklabels()] == rows
+
+
 def test_compare_refuses_what_would_make_it_unfair_before_it_trains(cli, tmp_path):
     for flags, message in (
         (["--router=fm", "--config.train.epochs=99"], "fixes train.epochs"),

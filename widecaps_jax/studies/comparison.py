@@ -148,8 +148,9 @@ class Comparison:
 
     @plots.styled
     def plot(self, keys: Sequence[str] = HEADLINE) -> Figure:
-        """A panel for each score, with each seed and their mean."""
-        names, down = list(self._losses), -(-len(keys) // 3)
+        """A panel for each score, with each seed and their mean, of the rows that have any."""
+        names = [n for n in self._losses if any(self.by_seed(n, SCORES[key]) for key in keys)]
+        down = -(-len(keys) // 3)
         across = -(-len(keys) // down)
         size = (1.4 + max(2.4 * across, 3.6), down * (0.8 + 0.25 * len(names)))
         figure = Figure(figsize=size, layout="constrained")
