@@ -3,7 +3,7 @@
 python -m experiments.run_protocol WORKDIR [--data DIR] [--seeds N] [TASK ...]
 
 Rows that are stored are skipped, and every task gets one seed before any gets the next. Processes
-that run side by side share the work if they have one WORKDIR. Each skips the runs that another holds.
+that run side by side share the work if they have one WORKDIR.
 """
 
 import argparse
