@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN = $(VENV)/bin
 INSTALL ?= $(BIN)/python -m pip install --quiet
 
-.PHONY: quickstart test test-quick test-originals lint docs
+.PHONY: quickstart test test-quick test-originals test-tutorials lint docs
 
 quickstart: $(VENV)/installed
 	$(BIN)/python -m widecaps_jax.main --config=configs/quickstart.py
@@ -16,6 +16,10 @@ test-quick: $(VENV)/installed-dev
 	$(BIN)/python -m pytest -n 2 --dist worksteal tests/releases tests/ops \
 		tests/models/test_layers.py tests/training/test_weights_file.py tests/data/test_formats.py \
 		tests/analysis/test_using.py -k 'not every_router'
+
+# The README, the first steps and the notebook, at their full size.
+test-tutorials: $(VENV)/installed-dev
+	$(BIN)/python -m pytest tests/tutorials.py
 
 # Downloads the pretrained backbones, and compares them with PyTorch's.
 test-originals: $(VENV)/installed-dev

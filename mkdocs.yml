@@ -13,15 +13,29 @@ theme:
   name: readthedocs
   highlightjs: false  # It would come from another host.
 
+extra_css: [manual.css]
+
 nav:
   - Start: index.md
-  - Your own images: [study.md, data.md, layouts.md, splits.md, backbones.md]
-  - Training: [training.md, configs.md]
-  - Your own ideas: [extending.md, routing.md, symmetry.md]
-  - Using a model:
-      [pretrained.md, evaluate.md, predict.md, explain.md, report.md, fine-tuning.md, export.md]
-  - Studies: [sweeps.md, baselines.md, tasks.md, equivariance.md, results.md, speed.md]
-  - Reference: [api.md, architecture.md, libraries.md]
+  - Tutorials: [first-steps.md, study.md]
+  - Guides:
+      - data.md
+      - signals.md
+      - segmentation.md
+      - splits.md
+      - training.md
+      - backbones.md
+      - using.md
+      - python.md
+      - export.md
+      - extending.md
+      - sweeps.md
+      - tasks.md
+      - equivariance.md
+  - Reference:
+      [configs.md, layouts.md, routing.md, baselines.md, pretrained.md, evaluate.md, api.md]
+  - Explanation:
+      [primer.md, architecture.md, equations.md, symmetry.md, results.md, speed.md, contributing.md]
 
 validation:
   anchors: warn

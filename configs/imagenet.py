@@ -1,16 +1,38 @@
 """WideCaps on ImageNet, which the paper leaves as future work. Needs several GPUs.
 
 widecaps --config=imagenet --config.data.path=FOLDER_WITH_TRAIN_AND_VAL
+widecaps --config=imagenet:imagenette --config.data.path=FOLDER_WITH_TRAIN_AND_VAL
 
-The recipe is a usual one for ResNets. It has not been tuned, or trained to the end.
+The recipe is a usual one for ResNets. It has not been tuned, or trained to the end. The variant
+imagenette is a smaller network under our own recipe, for one CPU core and those ten classes.
 """
 
 from ml_collections import ConfigDict
 
-from widecaps_jax.config import default_config, updated
+from widecaps_jax.config import default_config, presets, updated
+
+_VARIANTS = {
+    "imagenette": {
+        **presets.FAST,
+        "data.image_size": 128,
+        "data.validation_fraction": 0.05,
+        "augment.shift": 0,
+        "augment.min_crop_area": 0.35,
+        "augment.trivial": 0.5,
+        "model.stem_widths": (32, 64),
+        "model.stem_strides": (2, 2),
+        "model.depths": (1, 2, 2),
+        "model.widths": (64, 128, 256),
+        "model.se_units": 16,
+        "model.skip": "identity",
+        "model.init": "he_normal",
+        "train.batch_size": 64,
+        "train.epochs": 50,
+    },
+}
 
 
-def get_config() -> ConfigDict:
+def get_config(variant: str = "") -> ConfigDict:
     changes = {
         "data.image_size": 224,
         "augment.shift": 0,
@@ -29,4 +51,4 @@ def get_config() -> ConfigDict:
         "train.epochs": 90,
         "train.batch_size": 256,
     }
-    return updated(default_config(), changes)
+    return updated(default_config(), changes | presets.choose(variant, _VARIANTS))

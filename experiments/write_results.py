@@ -1,5 +1,7 @@
 """Rewrites the tables of docs/results.md and docs/speed.md, and their plots, from stored results.
 
+It also rewrites the table of keys in docs/configs.md.
+
 python -m experiments.write_results
 
 A table stands between `<!-- NAME -->` and `<!-- end -->`, for experiments/sweeps/NAME.py. That file
@@ -8,6 +10,7 @@ show. The names `published` and `benchmark` are what `python -m experiments.repr
 those that begin with `protocol` are from `python -m experiments.run_protocol`.
 """
 
+import itertools
 import re
 import runpy
 from pathlib import Path
@@ -15,8 +18,9 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 
-from widecaps_jax.analysis import plots
-from widecaps_jax.studies import comparison, grid, results, summary, typeset
+from widecaps_jax import plots
+from widecaps_jax.config import schema
+from widecaps_jax.studies import comparison, grid, protocol, results, summary, typeset
 from widecaps_jax.studies.search import Search
 
 HERE = Path(__file__).parent
@@ -31,7 +35,7 @@ _CLAIMS = {
     "protocol_rotated": ("rotated",),
     "protocol_affine": ("shifted", "affine"),
     "protocol_overlap": ("both", "found"),
-    "protocol_attacks": ("transfer", "fgsm", "pgd"),
+    "protocol_attacks": ("fgsm",),
     "protocol_shots10": ("shots10",),
     "protocol_shots100": ("shots100",),
     "protocol_shots": ("shots10", "shots100"),
@@ -50,7 +54,7 @@ def rows_of(name: str) -> list[results.Row]:
     cells = [cell for cell in defined.cells({}) if cell.name in stored]
     if search := Search.of(defined.search):
         cells = search.settled(cells, HERE / "results" / name)
-    if stale := [c.name for c in cells if stored[c.name]["config_digest"] != c.config_digest]:
+    if stale := [c.name for c in cells if not c.made(stored[c.name])]:
         raise SystemExit(f"The config of {name} has changed since these ran: {', '.join(stale)}")
     return [stored[cell.name] for cell in cells]
 
@@ -59,9 +63,13 @@ def _measures(name: str) -> tuple[str, ...]:
     return runpy.run_path(_definition(name)).get("MEASURES", _MEASURES)
 
 
+def _baseline(name: str) -> str | None:
+    return grid.load_grid(_definition(name)).baseline
+
+
 def _sweep_table(name: str) -> str:
     rows = rows_of(name)
-    header, *body = summary.table(rows, _measures(name))
+    header, *body = summary.table(rows, _measures(name), _baseline(name))
     if published := runpy.run_path(_definition(name)).get("PUBLISHED"):
         header.append("Published %")
         body = [[*line, str(published.get(line[0], ""))] for line in body]
@@ -86,6 +94,8 @@ def _published_table() -> str:
 def _table(name: str) -> str:
     if name in _CLAIMS:
         return typeset.markdown(comparison.Comparison.stored().claim(_CLAIMS[name]))
+    if name == "protocol_quick":
+        return typeset.markdown(comparison.Comparison.stored().overview(keys=protocol.QUICK))
     if name == "protocol_costs":
         return typeset.markdown(comparison.Comparison.stored().costs())
     if name == "benchmark":
@@ -114,7 +124,21 @@ def _figure(name: str) -> Figure:
     return _curve(curve) if curve.exists() else summary.plot(rows_of(name), _measures(name))
 
 
+def with_current_keys(page: str) -> str:
+    """docs/configs.md ends with its table of keys."""
+    rule = "| Key | Default | Meaning |\n|---|---|---|\n"
+
+    def line(key: str, option: schema.Option) -> str:
+        choices = ", ".join(f"`{choice}`" for choice in option.choices)
+        meaning = option.help + f" One of {choices}." * bool(choices)
+        return f"| `{key}` | `{option.default}` | {meaning} |\n"
+
+    return page.partition(rule)[0] + rule + "".join(itertools.starmap(line, schema.OPTIONS.items()))
+
+
 def main() -> None:
+    keys = DOCS / "configs.md"
+    keys.write_text(with_current_keys(keys.read_text(encoding="utf-8")), encoding="utf-8")
     for path in PAGES:
         page = with_current_tables(path.read_text(encoding="utf-8"))
         path.write_text(page, encoding="utf-8")

@@ -46,7 +46,7 @@ odd_loss.loss = "hinge"
         ("--config=cifar10:v6", "Unknown variant 'v6'"),
         ("--config=custom:v1", "has no variants"),
         ("--wrokdir=x", "Did you mean '--workdir'"),
-        ("--json", "train does not take --json"),
+        ("--half", "train does not take --half"),
         ("--num_processes=2", "need --coordinator"),
         ("evl", "Did you mean 'eval'"),
         ("--config.model.routing=dinamic", "Did you mean 'dynamic'"),

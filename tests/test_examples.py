@@ -7,7 +7,8 @@ import pytest
 from PIL import Image
 
 import widecaps_jax
-from tests.helpers import ROOT, micro
+from tests.helpers import ROOT, micro, stripes
+from widecaps_jax.analysis import dimensions
 from widecaps_jax.runs import metrics_log
 
 EXAMPLES = ROOT / "experiments" / "examples"
@@ -34,12 +35,12 @@ def test_only_public_names_are_used(path):
 @pytest.mark.reports
 def test_a_head_on_your_model(tmp_path):
     assert main_of("head_on_your_model")(tmp_path) > 0.9
-    assert "routing of MyModel" in (tmp_path / "report.html").read_text()
+    assert "routing as in MyModel" in (tmp_path / "report.html").read_text()
     with pytest.raises(widecaps_jax.UserError, match="network="):
         widecaps_jax.load(tmp_path)
 
 
-def test_an_own_block_with_a_decoder_and_the_walk(data_path, tmp_path):
+def test_an_own_block_with_a_decoder_and_the_walk(data_path, tmp_path, cli):
     changes = {
         "model.block": f"{EXAMPLES}/own_block.py:GeluBlock",
         "model.decoder_widths": (8,),
@@ -54,9 +55,13 @@ def test_an_own_block_with_a_decoder_and_the_walk(data_path, tmp_path):
     decoded = model.decode(output.classes.pose, output.classes.logit.argmax(-1))
     np.testing.assert_allclose(decoded, output.reconstruction, atol=1e-5)
 
-    main_of("capsule_walk")(tmp_path, data_path, tmp_path / "walk.png")
-    walk = np.asarray(Image.open(tmp_path / "walk.png"))
-    assert walk.shape == (16 * 8, 11 * 8) and (walk[:, :8] != walk[:, -8:]).any()
+    Image.fromarray(image := stripes(1, 0)[0][0, ..., 0]).save(path := tmp_path / "a.png")
+    assert cli("dimensions", f"--model={tmp_path}", f"--out={tmp_path}/walk.pdf", path)[0] == 0
+    walk = dimensions.reconstructions(model, image[..., None])[1]
+    assert walk.shape == (16, 11, 8, 8, 1) and (walk[:, 0] != walk[:, -1]).any()
+    np.testing.assert_allclose(
+        walk[3, 5], 255 * model.capsules(image[None]).reconstruction[0], atol=0.01
+    )
 
 
 def test_an_own_loss_with_a_routing_regulariser(data_path, tmp_path):

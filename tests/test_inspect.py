@@ -102,6 +102,8 @@ def test_a_run_stores_its_window_and_predicts_through_it(deep_run, cli, caplog):
 
 def test_eval_reads_other_data_as_the_run_did_or_as_it_is_told(deep_run, cli):
     flags = ("eval", f"--model={deep_run}/run", f"--data={deep_run}/data", "--json")
+    assert json.loads(cli(*flags)[1])["examples"] == 24
+    flags += ("--config.data.score_seen",)
     assert json.loads(cli(*flags)[1])["examples"] == 120
     told = ("--config.data.label_column=kind", "--config.data.include=?.tif")
     assert json.loads(cli(*flags, *told)[1])["examples"] == 10
@@ -110,7 +112,7 @@ def test_eval_reads_other_data_as_the_run_did_or_as_it_is_told(deep_run, cli):
 
 def test_the_report_has_the_reading_and_the_sheet(deep_run):
     page = (deep_run / "run/report.html").read_text(encoding="utf-8")
-    assert "-1000 is black, and 1040 white" in page and 'alt="Some images of each class"' in page
+    assert "-1000 is black, and 1040 white" in page and 'alt="Some of the examples"' in page
 
 
 def test_a_run_inside_the_datas_folder_is_not_data(run_copy, data_path):

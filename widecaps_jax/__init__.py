@@ -7,11 +7,14 @@ if TYPE_CHECKING:
     from widecaps_jax.api import train_and_evaluate
     from widecaps_jax.config import default_config, load_config
     from widecaps_jax.errors import DivergedError, Interrupted, UserError
+    from widecaps_jax.estimators import CapsuleClassifier, CapsuleRegressor
     from widecaps_jax.runs.loading import load
     from widecaps_jax.runs.model import Model
 
 __version__ = "0.1.0"
 __all__ = [
+    "CapsuleClassifier",
+    "CapsuleRegressor",
     "DivergedError",
     "Interrupted",
     "Model",
@@ -27,6 +30,7 @@ _HOMES = {
     "api": ("train_and_evaluate",),
     "config": ("default_config", "load_config"),
     "errors": ("DivergedError", "Interrupted", "UserError"),
+    "estimators": ("CapsuleClassifier", "CapsuleRegressor"),
     "runs.loading": ("load",),
     "runs.model": ("Model",),
 }

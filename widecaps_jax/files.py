@@ -1,10 +1,11 @@
-"""Where the cache is, and how files are replaced without ever being half written."""
+"""Where the cache is, and how files are replaced: never half written, and never an input."""
 
 import contextlib
+import contextvars
 import errno
 import os
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import platformdirs
@@ -13,6 +14,7 @@ from widecaps_jax import errors
 
 PathLike = str | os.PathLike[str]
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACCES)
+_inputs = contextvars.ContextVar[set[PathLike] | None]("inputs", default=None)
 
 
 def lacks_room(error: BaseException | None) -> bool:
@@ -54,8 +56,37 @@ def write_text(path: Path, text: str) -> None:
         scratch.write_text(text, encoding="utf-8", newline="")
 
 
+@contextlib.contextmanager
+def inputs_protected() -> Iterator[None]:
+    """Within this, `write_output` refuses every file that `note_inputs` was told of."""
+    token = _inputs.set(set())
+    try:
+        yield
+    finally:
+        _inputs.reset(token)
+
+
+def note_inputs(paths: Iterable[PathLike]) -> None:
+    if (noted := _inputs.get()) is not None:
+        noted.update(paths)
+
+
+def _refuse_input(path: Path) -> None:
+    """By the file itself, so that no link, `..` or other spelling hides it."""
+    if not os.path.exists(target := os.path.realpath(path.expanduser())):
+        return
+    status = os.stat(target)
+    for noted in _inputs.get() or ():
+        if os.path.exists(noted) and os.path.samestat(status, os.stat(noted)):
+            raise errors.UserError(
+                f"Writing {path} would replace {noted}, which this command reads. Choose another "
+                "place for its output."
+            )
+
+
 def write_output(path: Path, content: bytes) -> None:
     """Replaces a file that the user asked for, atomically, or says why it cannot."""
+    _refuse_input(path)
     try:
         with atomic_path(path.expanduser()) as scratch:
             scratch.write_bytes(content)

@@ -27,3 +27,8 @@ def describe() -> str:
         return f"{jax.device_count()} × {jax.devices()[0].device_kind}"
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return f"{_cpu_field('model name') or platform.machine()}, {cores} core{'s' * (cores != 1)}"
+
+
+def has_bfloat16() -> bool:
+    """Whether the processor has the instructions of `avx512_bf16`."""
+    return "avx512_bf16" in instruction_set()

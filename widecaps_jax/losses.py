@@ -16,11 +16,15 @@ from widecaps_jax.routing import Routed
 from widecaps_jax.routing.base import TINY
 
 __all__ = [
+    "absolute_error_loss",
     "binary_cross_entropy_loss",
     "cross_entropy_loss",
+    "dice_cross_entropy_loss",
     "margin_loss",
     "negative_log_loss",
     "spread_loss",
+    "squared_error_loss",
+    "tightening_margin_loss",
 ]
 
 Targets = Float[Array, "batch classes"]
@@ -53,6 +57,19 @@ def margin_loss(routed: Routed, targets: Targets, present_weights: Array | float
     return jnp.sum(targets * present + 0.5 * (1 - targets) * absent, -1)
 
 
+def tightening_margin_loss(
+    routed: Routed,
+    targets: Targets,
+    progress: Array | float = 1,
+    present_weights: Array | float = 1,
+) -> PerExample:
+    """DeepCaps': `margin_loss` for half of training, then margins of 0.95 and 0.05 and λ = 0.8."""
+    present = present_weights * jnp.square(jax.nn.relu(0.95 - routed.activation))
+    absent = jnp.square(jax.nn.relu(routed.activation - 0.05))
+    hard = jnp.sum(targets * present + 0.8 * (1 - targets) * absent, -1)
+    return jnp.where(progress < 0.5, margin_loss(routed, targets, present_weights), hard)
+
+
 def spread_loss(routed: Routed, targets: Targets, progress: Array | float = 1) -> PerExample:
     """Hinton et al. 2018: the right class's activation should lead every other by a margin.
 
@@ -63,12 +80,41 @@ def spread_loss(routed: Routed, targets: Targets, progress: Array | float = 1) -
     return jnp.sum((1 - targets) * jnp.square(jax.nn.relu(margin - lead)), -1)
 
 
+def dice_cross_entropy_loss(routed: Routed, targets: Array) -> PerExample:
+    """For masks `[batch, *space, classes]`: the mean cross-entropy, plus 1 − the mean soft Dice.
+
+    Both are over the labelled pixels: the targets of the others are all 0.
+    """
+    space, labelled = tuple(range(1, targets.ndim - 1)), targets.sum(-1, keepdims=True)
+    log_shares = jax.nn.log_softmax(routed.logit)
+    entropy = -jnp.sum(targets * log_shares, (*space, -1)) / jnp.maximum(
+        labelled.sum((*space, -1)), 1
+    )
+    shares = jnp.exp(log_shares) * labelled
+    dice = (2 * jnp.sum(shares * targets, space) + 1) / (jnp.sum(shares + targets, space) + 1)
+    return entropy + 1 - dice.mean(-1)
+
+
+def squared_error_loss(routed: Routed, targets: Targets) -> PerExample:
+    """For numbers, which the logits are: the mean of their squared errors."""
+    return jnp.square(routed.logit - targets).mean(-1)
+
+
+def absolute_error_loss(routed: Routed, targets: Targets) -> PerExample:
+    """The mean of their absolute errors, which outliers sway less."""
+    return jnp.abs(routed.logit - targets).mean(-1)
+
+
 BUILT_IN: dict[str, Callable[..., PerExample]] = {
     "cross_entropy": cross_entropy_loss,
     "margin": margin_loss,
+    "tightening_margin": tightening_margin_loss,
     "spread": spread_loss,
     "negative_log": negative_log_loss,
     "binary_cross_entropy": binary_cross_entropy_loss,
+    "dice_cross_entropy": dice_cross_entropy_loss,
+    "squared_error": squared_error_loss,
+    "absolute_error": absolute_error_loss,
 }
 # Those in which the classes compete, each with the one that takes its place for several labels.
 FOR_SEVERAL = {

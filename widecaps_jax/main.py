@@ -1,21 +1,23 @@
 """Usage: widecaps [COMMAND] [FLAGS]        (or: python -m widecaps_jax.main ...)
 
-  --config=NAME_OR_FILE[:VARIANT] [--config.KEY=VALUE ...] [--workdir=DIR]
+  --config=NAME_OR_FILE[:VARIANT] [--config.KEY=VALUE ...] [--workdir=DIR] [--json]
                                         train and test; run it again to resume
   summary --config=...                  layers, parameters, FLOPs, memory and time
   inspect --data=PATH [--config.data.KEY=VALUE ...] [--out=FILE.png] [--json]
                                         how the data is read
   eval --model=MODEL [--data=PATH] [--json] [--out=FILE.csv]
-  predict --model=MODEL [--top_k=K] FILE_OR_FOLDER...
+  predict --model=MODEL [--top_k=K] [--out=DIR] FILE_OR_FOLDER...
   explain --model=MODEL --out=FILE.png IMAGE...
+  dimensions --model=MODEL --out=FILE.png IMAGE
+                                        the reconstruction as each number of a pose varies
   export --model=MODEL --out=FILE       FILE.safetensors, FILE.onnx, or else StableHLO
   report --workdir=DIR                  write report.html again
   check-routing SPEC                    test a router: a name, or file.py:function
   crossval --config=... [--folds=5] [--workdir=DIR] [--json]
-  sweep --config=... --over=KEY=A,B ... --workdir=DIR
+  sweep --config=... --over=KEY=A,B ... --workdir=DIR [--baseline=A]
   equivariance --workdir=DIR [--baseline=DIR]
   attack --model=MODEL --epsilon=E [--steps=20] [--source=MODEL] [--json]
-  compare --router=SPEC --workdir=DIR [--data=DIR] [--smoke]
+  compare --router=SPEC --workdir=DIR [--data=DIR] [--quick | --smoke]
                                         your router on every task, beside our stored rows
 
 MODEL is a run folder, a .safetensors file or pretrained:NAME.
@@ -32,17 +34,18 @@ from absl import flags
 
 from widecaps_jax import errors, files, log, parts, text
 
-_CONFIG, _RUN = ("config", "overrides"), ("workdir", "routing")
+_CONFIG, _RUN = ("config", "overrides"), ("workdir", "routing", "trust_code")
 _MODEL = ("model", "routing", "trust_code")
 _HOSTS = ("coordinator", "num_processes", "process_id", "host_timeout")
 # Each command's module under `commands/`, what it requires, and what else it takes.
 _COMMANDS = {
-    "train": ("train", ["config"], [*_CONFIG, "workdir", *_HOSTS]),
+    "train": ("train", ["config"], [*_CONFIG, "workdir", "json", *_HOSTS]),
     "summary": ("summary", ["config"], [*_CONFIG]),
     "inspect": ("inspect", [], [*_CONFIG, "data", "out", "json"]),
     "eval": ("evaluate", ["model"], [*_MODEL, "data", "overrides", "json", "out"]),
-    "predict": ("predict", ["model", "paths"], [*_MODEL, "paths", "top_k"]),
+    "predict": ("predict", ["model", "paths"], [*_MODEL, "paths", "top_k", "out"]),
     "explain": ("explain", ["model", "out", "paths"], [*_MODEL, "out", "paths"]),
+    "dimensions": ("dimensions", ["model", "out", "paths"], [*_MODEL, "out", "paths"]),
     "export": ("export", ["model", "out"], [*_MODEL, "out", "half"]),
     "report": ("report", ["workdir"], [*_RUN]),
     "crossval": ("crossval", ["config"], [*_CONFIG, "workdir", "folds", "json"]),
@@ -50,7 +53,7 @@ _COMMANDS = {
     "sweep": (
         "sweep",
         ["workdir"],
-        [*_CONFIG, "workdir", "over", "sweep", "shard", "equivariance"],
+        [*_CONFIG, "workdir", "over", "sweep", "shard", "equivariance", "baseline"],
     ),
     "equivariance": (
         "equivariance",
@@ -65,7 +68,7 @@ _COMMANDS = {
     "compare": (
         "compare",
         ["router", "workdir"],
-        ["router", "workdir", "data", "overrides", "smoke", "shard"],
+        ["router", "workdir", "data", "overrides", "quick", "smoke", "shard"],
     ),
 }
 _SPELLINGS = {
@@ -78,15 +81,15 @@ _SPELLINGS = {
 def _define_flags() -> flags.FlagValues:
     values = flags.FlagValues()
     for name, meaning in {
-        "config": "A config file, or a packaged config's name.",
+        "config": "A config file, a packaged config's name, or a run folder to resume.",
         "workdir": "The run folder. Training's default is under runs/.",
         "model": "A run folder, a .safetensors file or pretrained:NAME.",
         "data": "Labelled data: to inspect, or to use instead of the run's test split.",
-        "out": "The file to write.",
+        "out": "The file to write, or the folder for masks.",
         "routing": "Where the run's own router now is: file.py:name.",
         "sweep": "A file that defines the sweep.",
         "shard": "I/N: do part I (from 0) of N of the sweep. A Slurm array sets it.",
-        "baseline": "Another run to measure beside this one.",
+        "baseline": "A run to measure beside this one, or the row that a sweep compares with.",
         "source": "The model that a transfer attack is made on.",
         "router": "The router to compare: a name, or file.py:name.",
         "coordinator": "HOST:PORT of process 0, to train on several hosts.",
@@ -107,9 +110,10 @@ def _define_flags() -> flags.FlagValues:
     for name, meaning in {
         "json": "Print one JSON object.",
         "equivariance": "Add equivariance measures to a sweep.",
+        "quick": "Compare on three short tasks, in minutes.",
         "smoke": "Only try that the comparison runs, on the bundled sample.",
         "half": "Store a .safetensors file's kernels as float16.",
-        "trust_code": "Let a .safetensors file run the code that it holds or names.",
+        "trust_code": "Let a model run code of its own that you have neither run nor trusted.",
     }.items():
         flags.DEFINE_bool(name, None, meaning, flag_values=values)
     return values
@@ -195,7 +199,7 @@ def main(arguments: list[str] | None = None) -> int:
         print(f"{__doc__}\nFlags:\n{meanings}", end="")
         return 0 if arguments else 2
     try:
-        with log.to_stderr(), parts.blamed():
+        with log.to_stderr(), parts.blamed(), files.inputs_protected():
             module, keywords = _parse(arguments)
             status = importlib.import_module(f"widecaps_jax.commands.{module}").run(**keywords)
         sys.stdout.flush()

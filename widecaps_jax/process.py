@@ -8,7 +8,7 @@ import warnings
 from pathlib import Path
 from typing import Any
 
-from widecaps_jax import files
+from widecaps_jax import code_cache
 
 
 def restart_with_huge_pages(module: str) -> None:
@@ -29,7 +29,9 @@ def restart_with_huge_pages(module: str) -> None:
 
 def keep_compiled_code() -> None:
     """Turns on JAX's persistent compilation cache. Call it before importing JAX."""
-    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(files.cache_folder("compiled")))
+    asked = os.environ.get("JAX_COMPILATION_CACHE_DIR")
+    if asked != "" and "://" not in (asked or ""):  # Neither turned off, nor the user's bucket.
+        os.environ["JAX_COMPILATION_CACHE_DIR"] = str(code_cache.folder("compiled", asked))
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.1")
     folder, show = Path(os.environ["JAX_COMPILATION_CACHE_DIR"]), warnings.showwarning
 

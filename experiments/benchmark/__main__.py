@@ -26,6 +26,8 @@ def _parser() -> argparse.ArgumentParser:
         )
     networks.set_defaults(left_out=[])
     part("routers", "each router's layer, against PyTorch").add_argument("names", nargs="*")
+    part("windows", "each router in convolutional layers").add_argument("names", nargs="*")
+    part("segmenters", "SegCaps and 3D-UCaps, against PyTorch").add_argument("names", nargs="*")
     part("reading", "a folder of images, against a Pillow loop").add_argument("path")
     loop = part("loop", "the share of a run spent outside its steps")
     loop.add_argument("spec", metavar="config")

@@ -1,6 +1,7 @@
 """Whole commands, timed as a user meets them."""
 
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -57,6 +58,13 @@ def run() -> None:
         rows.append(
             ("Whole quickstart, empty cache", _timed(root / "b", "--config=quickstart", workdir))
         )
+        sweep = ["sweep", "--config=quickstart", "--config.train.epochs=1"]
+        sweep += ["--config.data.train_limit=256", "--config.train.batch_size=64"]
+        six = ["--over=seed=0,1,2", "--over=optimizer.learning_rate=0.01,0.02"]
+        for name, over in (("one run", ["--over=seed=0"]), ("six runs", six)):
+            shutil.copytree(root / "b" / "kernels", root / name / "kernels")
+            timed = _timed(root / name, *sweep, *over, f"--workdir={root / name / 'sweep'}")
+            rows.append((f"A sweep of {name} of four steps, only the kernels built", timed))
         rows.append(("--help", _timed(root / "b", "--help")))
         _timed(root / "b", "predict", workdir, root / "1")
         rows += [

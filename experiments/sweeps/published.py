@@ -15,6 +15,9 @@ PUBLISHED = {
     "cifar10:fm_resnet": "93.20",
     "cifar10:capsnet": "89.71 (an ensemble of seven)",
     "starcaps_cifar100": "67.66",
+    "efficient_capsnet": "99.74",
+    "deepcaps": "92.74 (perhaps an ensemble of seven)",
+    "vb_capsnet:fashion_mnist": "94.8 (a larger network)",
 }
 VARIANTS = {spec: {"config": spec} for spec in PUBLISHED}
 FIXED = {"train.checkpoint_every_steps": 10_000}  # A save holds the card up for a second or more.

@@ -3,13 +3,16 @@ import json
 
 import numpy as np
 import pytest
+import scipy.stats
 from sklearn import metrics
 
+from experiments import coverage
 from tests import helpers
-from widecaps_jax.analysis import score_plots, scores
 from widecaps_jax.data import Split
-from widecaps_jax.runs import bootstrap, evaluation
-from widecaps_jax.runs.predictions import Predictions
+from widecaps_jax.targets.classification import bootstrap, evaluation
+from widecaps_jax.targets.classification import curves as score_plots
+from widecaps_jax.targets.classification import tables as scores
+from widecaps_jax.targets.classification.predictions import Predictions
 
 
 def drawn(classes, several=False, count=90, groups=None):
@@ -19,7 +22,7 @@ def drawn(classes, several=False, count=90, groups=None):
     marks = labels if several else np.eye(classes)[labels]
     logits = (rng.normal(size=marks.shape) + 1.5 * marks - 0.7).round() + 0.01 * np.arange(classes)
     split = Split(np.zeros((count, 1, 1, 1)), labels, groups=groups)
-    return Predictions.of(logits, split, [*"abcde"][:classes])
+    return Predictions.of([logits], split, [*"abcde"][:classes])
 
 
 def by_scikit_learn(found):
@@ -35,9 +38,7 @@ def by_scikit_learn(found):
         "auc": metrics.roc_auc_score(y, p[:, 1] if binary else p, multi_class="ovr"),
         "average_precision": metrics.average_precision_score(truth, p),
         "f1": metrics.f1_score(y, said, average="macro"),
-        "sensitivity": recall[1] if binary else recall.mean(),
-        "specificity": recall[0] if binary else specificity.mean(),
-    }
+    } | ({} if binary else {"sensitivity": recall.mean(), "specificity": specificity.mean()})
 
 
 def read_predictions(path, names):
@@ -98,6 +99,50 @@ def test_calibration_error_by_hand_and_the_positive_class():
     scored = evaluation.score(found, "ill")
     assert scored["calibration_error"] == pytest.approx((0.45 + 0.35) / 2)
     assert (scored["sensitivity"], scored["specificity"]) == pytest.approx((1, 2 / 3))
+
+
+@pytest.mark.parametrize("names", [["cancer", "normal"], ["0", "1"], ["1", "0"]], ids=str)
+def test_the_positive_class_is_never_guessed(names):
+    p = np.eye(2)[[0, 1, 1, 1, 1]]
+    found = Predictions(names, np.array([0, 0, 1, 1, 1]), p.argmax(1), p, np.arange(5))
+    scored = evaluation.score(found)
+    result = evaluation.as_result(scored, "test")
+    if "1" in names:
+        assert result["test_sensitivity"] == [0.5, 1][names.index("1")]
+    else:
+        assert not {"test_sensitivity", "test_specificity", "positive_class"} & result.keys()
+        assert (result["test_sensitivity[cancer]"], result["test_sensitivity[normal]"]) == (0.5, 1)
+        assert "50.0% for 'cancer' and 100.0% for 'normal'" in " ".join(scores.method(scored))
+        assert len(score_plots.curves(found, scored)["precision_recall"].axes[0].lines) == 2
+
+
+@pytest.mark.parametrize(
+    ("groups", "low"), [(None, 0.566), ([0, 0, 1, 1, 2], 0.265), ([0] * 5, 0.025)]
+)
+def test_five_right_of_five_is_no_certainty(groups, low):
+    labels = np.array([0, 1, 0, 1, 0])
+    p, groups = np.eye(2)[labels], groups and np.array(groups)
+    scored = evaluation.score(Predictions(["0", "1"], labels, labels, p, np.arange(5), groups))
+    assert scored["intervals"]["accuracy"] == pytest.approx([low, 1], abs=1e-3)
+    assert scored["interval_95"] == scored["intervals"]["accuracy"]
+    for entry in (scored, *scored["classes"]):
+        assert min(high - low for low, high in entry["intervals"].values()) > 0.3
+
+
+def test_the_accuracy_of_many_images_has_wilsons_interval():
+    found = drawn(4)
+    expected = scipy.stats.binomtest(found.right.sum(), 90).proportion_ci(method="wilson")
+    assert evaluation.score(found)["interval_95"] == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    ("name", "widest"),
+    [("Classes of 200 and 3", 0.06), ("4 groups of 25", 0.55), ("30 groups of 8", 0.18)],
+)
+def test_intervals_hold_the_truth_in_a_simulation(name, widest, monkeypatch):
+    monkeypatch.setattr(bootstrap, "RESAMPLES", 100)
+    found = coverage.coverage(coverage.SCENARIOS[name], trials=60)
+    assert min(held for held, _ in found.values()) >= 0.9 and found["accuracy"][1] < widest
 
 
 def test_a_class_without_images_has_no_figures_and_spoils_no_mean():

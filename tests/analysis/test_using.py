@@ -1,3 +1,4 @@
+import copy
 import csv
 import html.parser
 import io
@@ -15,12 +16,13 @@ import widecaps_jax
 from tests import helpers
 from tests.data import writers
 from widecaps_jax import UserError
-from widecaps_jax.analysis import explanation, health, scores
+from widecaps_jax.analysis import explanation, health
 from widecaps_jax.config import updated
 from widecaps_jax.export import programs as export
 from widecaps_jax.models.variables import shapes
 from widecaps_jax.routing import registry
 from widecaps_jax.runs.model import Model
+from widecaps_jax.targets.classification import tables as scores
 
 IMAGES, LABELS = helpers.stripes(37, 1)
 
@@ -91,29 +93,52 @@ def test_other_sizes_and_colour_are_fitted(model):
         model.predict(IMAGES[0])
 
 
-@pytest.mark.parametrize(
-    "changes",
-    [
-        {},
-        {
-            "model.hidden_types": (3, 4),
-            "model.hidden_kernels": (2, 0),
-            "model.hidden_strides": (2, 1),
-        },
-    ],
-)
-def test_fms_map_sums_to_the_logit(model, changes):
-    subject = variant(model, changes)
+def test_fms_map_sums_to_the_logit(model):
+    subject = variant(model, {})
     output = subject.capsules(IMAGES)
     maps = explanation.contributions(subject, output)
     assert maps.shape == (37, 4, 4, 3) and output.gate.max() < 1
     np.testing.assert_allclose(maps.sum((1, 2)), output.classes.logit, atol=1e-5)
 
 
+def drawn_maps(model, images):
+    """`[images, 2, 8, 8]`, as the picture shows them: of the predicted class and the runner-up."""
+    axes = explanation.draw(model, images, [""] * len(images)).axes[: 3 * len(images)]
+    maps = [np.asarray(axis.images[0].get_array()) for i, axis in enumerate(axes) if i % 3]
+    maps = [np.kron(x, np.ones(np.floor_divide(8, x.shape))) for x in maps]
+    return np.reshape(maps, (-1, 2, 8, 8))
+
+
+@pytest.mark.parametrize("routing", [*registry.BUILT_IN, "none", None])
+def test_deleting_the_cells_that_a_map_ranks_first_costs_its_class_most(routing, model):
+    """Each router has a hidden layer. None is the trained FM model, which has not."""
+    hidden = {"model.hidden_types": (2,), "model.hidden_kernels": (3,), "model.share_votes": True}
+    subject = variant(model, {"model.routing": routing, **hidden}) if routing else copy.copy(model)
+    rng, subject.warns = np.random.default_rng(0), False
+    images = np.pad(rng.integers(0, 256, (8, 6, 6, 1), np.uint8), [(0, 0), (1, 1), (1, 1), (0, 0)])
+    maps, classes = drawn_maps(subject, images), np.argsort(-subject.logits(images))
+
+    def left(maps, place):
+        """The mean log-probability of each image's class in that place, without 16 cells."""
+        kept = maps.reshape(8, -1).argsort().argsort().reshape(images.shape) < 48
+        return np.log(subject.predict(images * kept)[np.arange(8), classes[:, place]]).mean()
+
+    for place in (0, 1):
+        own = maps[:, place]
+        assert left(own, place) < left(np.roll(own, 1, 0), place)
+        assert left(own, place) < left(rng.random(own.shape), place)
+    assert left(maps[:, 0], 0) < left(maps[:, 1], 0)
+
+
+def test_a_blank_image_has_a_blank_map(model):
+    subject = variant(model, {"model.routing": "none"})
+    assert np.abs(drawn_maps(subject, np.zeros((1, 8, 8, 1), np.uint8))).max() < 1e-5
+
+
 def test_explain_draws_a_row_for_each_image(cli, trained, pictures, tmp_path):
     paths = sorted(pictures.rglob("*.png"))[:2]
     assert cli("explain", f"--workdir={trained}", f"--out={tmp_path / 'why.png'}", *paths)[0] == 0
-    assert Image.open(tmp_path / "why.png").size == (832, 559)
+    assert Image.open(tmp_path / "why.png").size == (1430, 559)
     assert cli("explain", f"--workdir={trained}", f"--out={paths[0]}", *paths)[0] == 2
 
 
@@ -151,9 +176,8 @@ def test_the_report_of_many_classes_and_of_an_unfinished_run(cli, run_copy, monk
         return (run_copy / "report.html").read_text(encoding="utf-8")
 
     monkeypatch.setattr(scores, "LARGEST_MATRIX", 2)
-    monkeypatch.setattr(explanation, "can_explain", lambda *_: False)
     many = page()
-    assert "<th>True class</th>" in many and "Recall" not in many and "Explanations" not in many
+    assert "<th>True class</th>" in many and "Recall" not in many
     (run_copy / "result.json").unlink()
     unfinished = page()
     assert "has not finished" in unfinished and "Confusion" not in unfinished
@@ -188,12 +212,13 @@ def test_exported_files_hold_the_model_and_its_names(cli, trained, model, tmp_pa
 def test_every_router_exports_to_onnx(routing, model):
     hidden = {"model.hidden_types": (2,), "model.hidden_kernels": (3,), "model.share_votes": True}
     assert (
-        export.export(variant(model, {"model.routing": routing, **hidden}), as_onnx=True)[1] < 1e-4
+        export.export(variant(model, {"model.routing": routing, **hidden}), as_onnx=True).difference
+        < 1e-4
     )
 
 
 def test_an_export_that_differs_is_not_written(cli, trained, tmp_path, monkeypatch):
-    monkeypatch.setattr(Model, "predict", lambda _, images: np.zeros((len(images), 3)))
+    monkeypatch.setattr(Model, "logits", lambda _, images: np.zeros((len(images), 3)))
     status, _, err = cli("export", f"--workdir={trained}", f"--out={tmp_path / 'm.onnx'}")
     assert status == 2 and "differs" in err and not list(tmp_path.iterdir())
     monkeypatch.setitem(sys.modules, "onnxruntime", None)

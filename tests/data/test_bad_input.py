@@ -76,8 +76,8 @@ CASES = {
         w.folder(r, w.GREY), "test/dog/1.png", w.encoded(w.GREY["test"][0][0])
     ),
     "NaN": lambda r: w.npz(r, w.GREY, images=lambda x: x * np.nan),
-    "volumes of 32×32×32": lambda r: w.npz(r, w.GREY, images=lambda x: x.repeat(32, -1)),
-    "volumes: a/1.nii.gz": lambda r: add(r, "a/1.nii.gz", b"\x5c\1\0\0"),
+    "data.axes=NDHW": lambda r: w.npz(r, w.GREY, images=lambda x: x.repeat(30, -1)),
+    "volumes: a/1.nrrd": lambda r: add(r, "a/1.nrrd", b"\x5c\1\0\0"),
     "member that points outside": escaping_zip,
     "link that points outside": escaping_link,
     "cannot be unpacked": lambda r: cut(

@@ -1,3 +1,4 @@
+import os
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +21,19 @@ def test_files_are_decoded_once_and_again_when_they_or_the_size_change(tmp_path,
     np.testing.assert_array_equal(
         first.train.images, w.GREY["train"][0]
     )  # Still mapped, and whole.
+
+
+def test_class_folders_that_swap_names_give_the_new_pixels(tmp_path):
+    for level, i in np.ndindex(2, 3):
+        w.put(
+            path := tmp_path / "ab"[level] / f"{i}.bmp",
+            w.encoded(Image.new("L", (8, 8), level), "bmp"),
+        )
+        os.utime(path, (0, 0))
+    assert load_dataset(tmp_path).train.images[0].max() == 0
+    for old, new in ("ac", "ba", "cb"):
+        (tmp_path / old).rename(tmp_path / new)
+    assert load_dataset(tmp_path).train.images[0].max() == 1
 
 
 def test_a_truncated_cache_is_rebuilt(tmp_path):

@@ -6,6 +6,7 @@ from PIL import Image
 
 from tests.data import writers as w
 from widecaps_jax.data import decode, description, load_dataset
+from widecaps_jax.targets.classification import scarcity
 
 GREY_FORMS = {
     "idx": w.idx,
@@ -144,17 +145,10 @@ def test_pixel_csv_with_a_remarks_column_and_labels_as_spreadsheets_write_them(t
     ]
     dataset = load_dataset(w.put(tmp_path / "a.csv", w.csv_bytes(rows)))
     assert dataset.class_names == ["0", "1", "L", "l"] and dataset.image_shape == (2, 2, 1)
-    assert [text.partition(": ")[2] for text in description.class_warnings(dataset)] == [
+    assert [text.partition(": ")[2] for text in scarcity.warnings(dataset)] == [
         "'L' and 'l'.",
         "'L', 'l'.",
     ]
-
-
-def test_identical_images_in_training_and_test_are_reported(tmp_path):
-    dataset = load_dataset(
-        w.npz(tmp_path, {"train": w.GREY["train"], "test": tuple(a[:2] for a in w.GREY["train"])})
-    )
-    assert description.leak_warnings(dataset)[0].startswith("2 test images")
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,6 @@
 
 import dataclasses
 import re
-import shlex
 
 import h5py
 import numpy as np
@@ -18,6 +17,8 @@ from widecaps_jax import UserError
 from widecaps_jax.config import default_config, updated
 from widecaps_jax.data import Dataset, Split, description, given, load_dataset
 from widecaps_jax.runs import datasets, stored_preview
+from widecaps_jax.targets.classes import Classes
+from widecaps_jax.targets.classification import scarcity
 
 _rng = np.random.default_rng(0)
 PATIENT = np.repeat(np.arange(30), 4)
@@ -107,19 +108,21 @@ def test_a_group_stays_in_one_split(write, tmp_path):
         ("scans/{id}/{i}.png", {}),
     ],
 )
-def test_the_warning_names_a_flag_that_ends_it(name, columns, tmp_path):
-    shared, near = description.leak_warnings(load_dataset(table(tmp_path, name, **columns)))
-    assert shared.startswith("24 of 24 test images share")
+def test_groups_that_the_data_shows_stay_whole_or_are_counted(name, columns, tmp_path):
+    assert_apart(load_dataset(table(tmp_path, name, **columns)))
+    [near] = description.leak_warnings(load_dataset(tmp_path, group_by=""))
     assert near.startswith("24 of 24 test images have a near-copy")
-    [group_by] = shlex.split(re.search(r"group_by=(.*)\.$", shared)[1])
-    assert_apart(load_dataset(tmp_path, group_by=group_by))
+    table(tmp_path, name, **columns, split=["train", "train", "train", "test"] * 30)
+    assert description.leak_warnings(load_dataset(tmp_path))[0].startswith(
+        "30 of 30 test images share"
+    )
 
 
 def test_near_copies_need_no_column_and_look_alikes_are_none(tmp_path, data_path):
     np.savez(tmp_path / "a.npz", x=IMAGES, y=LABELS)
     [near] = description.leak_warnings(load_dataset(tmp_path))
     rows = [int(row) for row in re.findall(r"data\[(\d+)]", near)]
-    assert IDS[rows[0]] == IDS[rows[1]] and "--config.data.group_by=" in near
+    assert IDS[rows[0]] == IDS[rows[1]] and "--config.data.group_by" in near
     assert description.leak_warnings(load_dataset(data_path)) == []
 
 
@@ -160,7 +163,7 @@ def test_a_class_in_one_group_is_trained_on_and_named(tmp_path):
     np.savez(tmp_path / "a.npz", x=IMAGES, y=np.where(PATIENT == 3, 2, LABELS), who=IDS)
     dataset = prepared(load_dataset(tmp_path, group_by="who"), validation_fraction=0.5)
     assert (dataset.train.labels == 2).sum() == 4
-    [warning] = description.class_warnings(dataset)
+    [warning] = scarcity.warnings(dataset)
     assert "one group each" in warning and "'2'" in warning
 
 
@@ -182,7 +185,7 @@ def test_groups_of_a_dataset_from_python():
 def test_a_run_keeps_the_warnings_and_the_method(tmp_path, data_path):
     dataset = load_dataset(data_path)
     for warnings in ([], ["Mind this."]):
-        stored_preview.save(tmp_path, dataset, warnings)
+        stored_preview.save(tmp_path, dataset, Classes(dataset.class_names), warnings)
         stored = stored_preview.load(tmp_path)
         assert (stored.warnings, stored.split_method) == (warnings, dataset.split_method)
     older = stored_preview.load(helpers.ROOT / "tests/fixtures/format2/own")

@@ -1,8 +1,6 @@
 """Several labels an image, in each of the forms that they come in."""
 
-import dataclasses
 import json
-import types
 
 import numpy as np
 import pyarrow as pa
@@ -17,6 +15,7 @@ from widecaps_jax.analysis.examples import examples_for
 from widecaps_jax.config import default_config, updated
 from widecaps_jax.data import Dataset, Split, given, load_dataset, named, preview
 from widecaps_jax.runs import datasets
+from widecaps_jax.runs.model import Model
 
 NAMES = ["edema", "mass", "nodule"]
 MARKS = (np.arange(40)[:, None] >> np.arange(3)) % 2  # Every combination, five times.
@@ -164,22 +163,23 @@ def test_from_python_with_folds_shots_and_a_preview():
         built(2 * MARKS)
 
 
+ALL = {"data.score_seen": True}
+
+
 def model_of(path, stored=None, **keys):
     """All that `examples_for` needs of one."""
     changes = {"data.path": path and str(path)} | {f"data.{k}": value for k, value in keys.items()}
     config = updated(default_config(), changes)
     info = datasets.load_for(config, stored=stored)[1]
-    return types.SimpleNamespace(
-        config=config, info=info, class_names=info.class_names, input_shapes=[info.image_shape]
-    )
+    return Model(config, info)
 
 
 def test_a_run_that_read_a_cell_as_one_class_still_does(tmp_path):
     info = model_of(cells(tmp_path), label_separator="").info
-    model = model_of(tmp_path, dataclasses.replace(info, stratified=False, label_lists=False))
+    model = model_of(tmp_path, info, label_separator="")
     assert "mass|edema" in model.class_names and not model.info.changes_from(info, None)
     assert len(examples_for(model, None)) == info.examples["test"]
-    found = examples_for(model, str(tmp_path)).labels
+    found = examples_for(model, str(tmp_path), ALL).labels
     assert [model.class_names[i] for i in found] == ["|".join(own) for own in LISTS if own]
 
 
@@ -189,11 +189,11 @@ def test_other_data_is_matched_by_name_and_keeps_its_groups(tmp_path, caplog):
         cells(tmp_path / "b", lists=[["nodule"], ["mass"], []] * 3),
     )
     model = model_of(several, group_by="patient")
-    assert examples_for(model, str(several)).group_count == 20
-    found = examples_for(model, str(single))
+    assert examples_for(model, str(several), ALL).group_count == 20
+    found = examples_for(model, str(single), ALL)
     assert found.labels[:3].tolist() == [[0, 0, 1], [0, 1, 0], [0, 0, 0]] and found.groups is None
     assert "never names 'edema'" in caplog.text and "independent" in caplog.text
-    assert examples_for(model, str(single), {"data.group_by": r"(\d)"}).group_count == 9
+    assert examples_for(model, str(single), ALL | {"data.group_by": r"(\d)"}).group_count == 9
     with pytest.raises(UserError, match="several classes or none"):
         examples_for(model_of(cells(tmp_path / "c", lists=[[n] for n in NAMES * 3])), str(several))
 

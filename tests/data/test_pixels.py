@@ -36,9 +36,7 @@ def files(root, write, suffix, data=w.GREY):
 
 def assert_levels(dataset, data=w.GREY, within=0):
     for split, (images, _) in data.items():
-        np.testing.assert_allclose(
-            np.asarray(dataset.splits[split].images, int), images, atol=within
-        )
+        np.testing.assert_allclose(np.rint(dataset.splits[split].images), images, atol=within)
 
 
 def dicom(path, values, kind="MONOCHROME2", **tags):
@@ -71,7 +69,7 @@ def test_only_training_images_decide_the_range(tmp_path):
     data = {"train": (x * np.int16(4), y), "test": (x_test * np.int16(8), y_test)}
     root = files(tmp_path / "tiff", lambda path, x: tifffile.imwrite(path, x[..., 0]), ".tif", data)
     for dataset in (load_dataset(w.npz(tmp_path, data)), load_dataset(root)):
-        assert dataset.scale == Scale((0, 1020), "int16")
+        assert dataset.scale == Scale((0, 1020), "int16", rounded=True)
         np.testing.assert_array_equal(dataset.test.images, np.minimum(x_test * np.int16(2), 255))
 
 
@@ -175,7 +173,7 @@ def test_a_missing_library_is_named_and_not_skipped(library, extra, head, tmp_pa
 
 def test_a_file_is_predicted_on_in_the_window_of_training(tmp_path):
     tifffile.imwrite(path := tmp_path / "dark.tif", np.full((4, 4), 200, "u2"))
-    for scale, level in ((Scale((0, 1000), "uint16"), 51), (Scale(pixel_type=None), 1)):
+    for scale, level in ((Scale((0, 1000), "uint16"), 51), (Scale((0, 65535), "uint16", True), 1)):
         assert (decode.decode_chunk([str(path)], (4, 4, 1), scale).pixels == level).all()
 
 

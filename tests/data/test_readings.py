@@ -14,7 +14,7 @@ import scipy.io
 from tests.data import writers as w
 from tests.data.downloads import Download, advice, refusal
 from widecaps_jax import UserError
-from widecaps_jax.data import load_dataset
+from widecaps_jax.data import load_dataset, tables
 from widecaps_jax.data.readers.pictures import lookup
 
 PETS = ["cat", "dog"]
@@ -313,6 +313,7 @@ def test_a_pixel_table_takes_about_a_byte_a_pixel(d):
     path = w.put(d.root / "a.csv", f"0,{row}\n1,{row}\n".encode() * 250)
     peaks = []
     for _ in range(2):
+        next(tables.read_lines(path))  # Telling its encoding holds the file for a moment.
         tracemalloc.start()
         load_dataset(path)
         peaks.append(tracemalloc.get_traced_memory()[1])
@@ -530,3 +531,21 @@ def test_a_networks_weights_beside_a_few_images_are_no_data(d):
     with h5py.File(d.root / "model.h5", "w") as file:
         file["kernel"], file["bias"], file["dense"] = np.ones((3, 3, 3, 8)), range(8), np.eye(8)
     d.check(load_dataset(d.root))
+
+
+@pytest.mark.parametrize("form", ["csv", "parquet"])
+def test_named_label_columns_that_disagree_are_asked_about_and_never_read_as_values(form, tmp_path):
+    images = np.random.default_rng(0).integers(256, size=(12, 8, 8), dtype=np.uint8)
+    labels = {"class": [*"ab"] * 6, "diagnosis": [*"xyz"] * 4}
+    path = tmp_path / f"table.{form}"
+    if form == "csv":
+        rows = zip(*labels.values(), *images.reshape(12, -1).T, strict=True)
+        lines = [[*labels, *(f"v{i}" for i in range(64))], *rows]
+        path.write_text("\n".join(",".join(map(str, line)) for line in lines))
+    else:
+        table = pa.table({"image": [w.encoded(image) for image in images], **labels})
+        pq.write_table(table, path)
+    with pytest.raises(UserError, match=r"label_column=diagnosis"):
+        load_dataset(path)
+    dataset = load_dataset(path, label_column="diagnosis")
+    assert (dataset.class_names, dataset.image_shape) == ([*"xyz"], (8, 8, 1))

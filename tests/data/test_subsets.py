@@ -1,7 +1,5 @@
 """Folds, shots and limits."""
 
-import dataclasses
-
 import numpy as np
 import pytest
 from hypothesis import given
@@ -9,15 +7,17 @@ from hypothesis import strategies as st
 
 from widecaps_jax import UserError
 from widecaps_jax.config import default_config, updated
-from widecaps_jax.data import Dataset, Split, dataset, description, load_dataset, splitting
+from widecaps_jax.data import Dataset, Split, dataset, load_dataset, splitting
 from widecaps_jax.runs import datasets
+from widecaps_jax.runs.run_folder import Record
+from widecaps_jax.targets.classification import scarcity
 
 
 def numbered(counts, start=0):
     """Each image holds its own number."""
     labels = np.repeat(np.arange(len(counts)), counts)
     numbers = np.arange(start, start + len(labels), dtype="<u4")
-    return Split(numbers.view("u1").reshape(-1, 2, 2, 1), labels)
+    return Split(numbers.view("u1").reshape(-1, 1, 1, 4), labels)
 
 
 def numbers(split):
@@ -68,7 +68,7 @@ def test_shots_and_limits_go_by_class_and_shorten_validation():
     assert np.bincount(data.train.labels).tolist() == [15, 15, 10]
     assert np.bincount(data.test.labels).tolist() == [16, 3, 1]
     assert np.bincount(data.validation.labels).tolist() == [160, 38, 2]
-    assert list(description.class_warnings(data)) == [
+    assert list(scarcity.warnings(data)) == [
         "data.shots=15 is more than some classes have: 'c' has 10."
     ]
     assert np.bincount(prepared(train_limit=20)[0].train.labels).tolist() == [15, 4, 1]
@@ -83,10 +83,9 @@ def test_shots_and_limits_go_by_class_and_shorten_validation():
 
 def test_a_run_from_before_keeps_its_subsets():
     keys = {"train_limit": 20, "test_limit": 10, "validation_fraction": 0.5}
-    record = dataclasses.asdict(prepared(**keys)[1])
-    del record["stratified"]
-    _, info = prepared(stored=datasets.DataInfo(**record), **keys)
-    assert (info.fingerprint, info.stratified) == ("423879ede2434487d976fa6de1d34549", False)
+    record = prepared(**keys)[1].to_json() | {"config": default_config().to_dict()}
+    _, info = prepared(stored=Record.from_json(record, 2).info, **keys)
+    assert info.fingerprint == "423879ede2434487d976fa6de1d34549"
     assert info.examples == {"train": 20, "validation": 1000, "test": 10}
 
 
@@ -105,5 +104,7 @@ def test_a_height_and_a_width(data_path):
     _, info = datasets.load_for(updated(default_config(), changes), download=False)
     assert (info.image_shape, info.input_shape) == ((2, 4, 3), (5, 5, 3))
     for size in ((1, 2, 3), (0, 4), 2.5):
-        with pytest.raises(UserError, match="a height and a width"):
+        with pytest.raises(
+            UserError, match=r"data\.image_size must be|does not fit data with 2 axes"
+        ):
             load_dataset(data_path, size)

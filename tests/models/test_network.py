@@ -7,6 +7,7 @@ from tests.helpers import assert_close, normal, shaken
 from widecaps_jax import UserError, losses, ops
 from widecaps_jax.config import adapt, build, load_config, loading, updated
 from widecaps_jax.layers import capsules
+from widecaps_jax.models.network import cropped
 from widecaps_jax.models.variables import count_parameters, shapes
 from widecaps_jax.routing import registry
 
@@ -39,16 +40,15 @@ def test_each_rung_of_the_ladder_changes_the_size_as_the_paper_says():
 @pytest.mark.parametrize(
     "shape, kept", [((8, 8), (4, 4)), ((9, 8), (5, 4)), ((3, 6), (3, 4)), ((4, 4), (4, 4))]
 )
-def test_a_crop_is_central_whatever_the_size(config, shape, kept):
-    network = build.build_network(updated(config, {"model.crop": 4}), 4)
+def test_a_crop_is_central_whatever_the_size(shape, kept):
     images = normal(1, *shape, 1)
-    seen = network.cropped(images)
+    seen = cropped(images, 4)
     assert seen.shape[1:3] == kept
-    assert_close(network.cropped(images[:, ::-1, ::-1]), seen[:, ::-1, ::-1])
+    assert_close(cropped(images[:, ::-1, ::-1], 4), seen[:, ::-1, ::-1])
 
 
 @pytest.mark.parametrize(
-    "name", sorted(set(loading.packaged()) - {"cifar10", "svhn", "imagenet", "transfer"})
+    "name", sorted(set(loading.packaged()) - {"cifar10", "svhn", "imagenet", "transfer", "segment"})
 )
 def test_packaged_configs_build_for_odd_images(name):
     assert parameters(name, (30, 45, 3), classes=7) > 10_000

@@ -11,6 +11,7 @@ import pytest
 
 from tests.helpers import ROOT, micro, normal, shaken
 from widecaps_jax.config import build
+from widecaps_jax.config.recipes import build_recipe
 from widecaps_jax.models.variables import shapes
 
 FIXTURE = ROOT / "tests/fixtures/pinned_values.json"
@@ -45,7 +46,7 @@ def measure(changes):
     config = micro("unread", {**changes, "loss.label_smoothing": 0.1, "train.epochs": 2})
     network, images, labels = build.build_network(config, 4), normal(6, 8, 8, 2), np.arange(6) % 4
     config.loss.name = build.loss_of(config, build.router_of(config))
-    recipe = build.build_recipe(config, steps_per_epoch=1)
+    recipe = build_recipe(config, steps_per_epoch=1)
     variables = shaken(shapes(network, (8, 8, 2))[1])
 
     def loss(params):

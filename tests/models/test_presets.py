@@ -6,7 +6,7 @@ import pytest
 
 from tests.helpers import normal, shaken
 from widecaps_jax import losses, routing
-from widecaps_jax.config import build, load_config, presets, revisions, updated, values
+from widecaps_jax.config import build, load_config, presets, updated
 from widecaps_jax.models.variables import shapes
 
 NARROW = {"model.stem_widths": (8,), "model.stem_strides": (2,), "model.primary_types": 2}
@@ -62,23 +62,6 @@ def test_a_leak_takes_one_parents_share_and_sharpness_makes_couplings_uneven():
     )
     blunt, sharp = (routing.dynamic_routing(votes, 3, x).coupling.std() for x in (1.0, 8.0))
     assert sharp > 5 * blunt
-
-
-@pytest.mark.parametrize(
-    ("spec", "old"),
-    [
-        (
-            "cifar10:fm_resnet",
-            {"block": "preactivation", "standardize": False, "primary_squash": False},
-        ),
-        ("cifar10_cpu:capsnet", {"routing": "dynamic", "vote_init_std": 0.01}),
-    ],
-)
-def test_a_run_begun_before_its_config_was_corrected_keeps_its_own(spec, old):
-    asked = values.flatten(load_config(spec))
-    stored = asked | {f"model.{key}": value for key, value in old.items()}
-    assert revisions.as_begun(stored, asked) == stored
-    assert revisions.as_begun(asked, asked) is None
 
 
 def test_the_matched_control_has_the_capsules_size_and_cost():

@@ -16,6 +16,7 @@ from widecaps_jax.analysis import explanation
 from widecaps_jax.config import adapt, build, values
 from widecaps_jax.export import programs
 from widecaps_jax.models.variables import count_parameters, shapes
+from widecaps_jax.targets.label_sets import LabelSets
 
 P4, P4M = ops.Group("p4"), ops.Group("p4m")
 MINE = f"{ROOT}/experiments/my_router.py"
@@ -28,7 +29,9 @@ ADAPTED = {"model.stem_strides": None, "model.strides": None, "model.primary_str
 
 def network_for(symmetry, side, changes, multilabel=False):
     config = micro("unread", {"model.symmetry": symmetry, **changes})
-    return build.build_network(adapt.adapted(config, (side, side), 100, 1), 3, None, multilabel)
+    return build.build_network(
+        adapt.adapted(config, (side, side, 1), 100, 1), LabelSets("abc") if multilabel else 3
+    )
 
 
 def random_variables(network, image_shape):
@@ -245,4 +248,4 @@ def test_a_trained_model_keeps_it_explains_and_exports(data_path, tmp_path):
         model.decode(found.classes.pose, found.classes.logit.argmax(-1)), found.reconstruction
     )
     for as_onnx in (True, False):
-        assert programs.export(model, as_onnx, images)[1] < 1e-4
+        assert programs.export(model, as_onnx, images).difference < 1e-4

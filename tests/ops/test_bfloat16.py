@@ -11,6 +11,7 @@ import pytest
 from tests.helpers import assert_close, normal
 from widecaps_jax import ops
 from widecaps_jax._fast import native
+from widecaps_jax.ops.convolutions import conv_and_moments
 
 
 def low(*shape, seed=0):
@@ -92,8 +93,8 @@ def test_maps_of_bfloat16_have_native_kernels():
 )
 def test_convolution_matches_float32(products, image, size, outputs, stride, padding):
     def function(*arguments):
-        y = ops.conv(*arguments, stride=stride, padding=padding)
-        return ops.relu(y), ops.channel_moments(y)
+        how = {"stride": stride, "padding": padding}
+        return ops.conv(*arguments, **how, relu=True), conv_and_moments(*arguments, **how)[1]
 
     kernel = widened(low(size, size, image[-1], outputs))
     y, sums = assert_like_float32(function, low(*image), kernel, normal(outputs))
@@ -120,8 +121,8 @@ def test_the_portable_convolution_takes_bfloat16():
 
 def test_the_residual_sum_matches_float32():
     def function(x, z, scale, shift):
-        first, second = ops.scale_shift(x, scale, shift), ops.scale_shift(z, shift, scale)
-        return ops.relu(ops.add(first, second)), ops.channel_moments(x)
+        first, second = ops.Scaled(x, scale, shift), ops.Scaled(z, shift, scale)
+        return ops.combine(first, second, relu=True), ops.channel_moments(x)
 
     maps = low(3, 5, 5, 37), low(3, 5, 5, 37, seed=2)
     y, _ = assert_like_float32(function, *maps, normal(37), normal(37, seed=2))

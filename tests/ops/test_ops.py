@@ -4,13 +4,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from jax import lax
 
 from tests.helpers import assert_close, normal, shaken
 from widecaps_jax import layers, ops
 from widecaps_jax._fast import native
-from widecaps_jax.ops import contractions, twins
-from widecaps_jax.routing import star
+from widecaps_jax.ops import contractions, convolutions, twins
 
 TUNED = ["native", "portable"]
 
@@ -71,15 +69,50 @@ def test_after_a_failed_build_the_portable_kernels_take_over(monkeypatch, caplog
         # Winograd's: tiles over the edge, many images in a chunk, and many chunks in an image.
         ((9, 7, 6, 48), 3, 80, 1, "SAME"),
         ((2, 31, 27, 16), 3, 32, 1, "VALID"),
+        # Four 3×3 kernels in the place of a 5×5 one.
+        ((2, 9, 8, 16), 5, 16, 1, "SAME"),
+        ((2, 11, 12, 16), 5, 32, 2, "SAME"),
+        ((2, 11, 12, 16), 5, 16, 2, "VALID"),
+        ((3, 20, 2), 7, 5, 2, "SAME"),
+        ((3, 20, 2), 4, 5, 1, "VALID"),
+        ((2, 5, 6, 7, 3), 3, 4, 2, "SAME"),
+        ((2, 5, 6, 7, 16), 3, 16, 1, "VALID"),
     ],
 )
 def test_convolution_matches_the_plain_one(kernels, image, size, outputs, stride, padding):
     def function(*arguments):
-        y = ops.conv(*arguments, stride=stride, padding=padding)
-        return y, ops.channel_moments(y), ops.relu(y)
+        how = {"stride": stride, "padding": padding}
+        both = convolutions.conv_and_moments(*arguments, **how)
+        return both, ops.conv(*arguments, **how, relu=True)
 
-    arguments = normal(*image), normal(size, size, image[-1], outputs), normal(outputs)
-    assert_like_the_plain_one(kernels, function, *arguments)
+    kernel = normal(*[size] * (len(image) - 2), image[-1], outputs)
+    assert_like_the_plain_one(kernels, function, normal(*image), kernel, normal(outputs))
+
+
+@pytest.mark.parametrize("shape", [(2, 9, 3), (2, 7, 6, 3), (1, 5, 4, 7, 3)])
+def test_dilated_convolution_matches_the_plain_one(shape):
+    def function(*arguments):
+        return convolutions.conv_and_moments(*arguments, dilation=2)
+
+    kernel = normal(*[3] * (len(shape) - 2), 3, 4)
+    assert_like_the_plain_one("native", function, normal(*shape), kernel, normal(4))
+
+
+@pytest.mark.parametrize("size", [2, 3])
+def test_a_thin_volumes_convolution_is_the_plain_one(size):
+    inputs = normal(2, 6, 5, 4, 3), normal(size, size, size, 3, 4), normal(4)
+    with ops.use_kernels("xla"):
+        expected = jax.jit(ops.convolutions.conv_and_moments)(*inputs)
+    assert_close(jax.jit(ops.convolutions.conv_and_moments)(*inputs), expected)
+
+
+@pytest.mark.parametrize("rank, size", [(1, 3), (2, 2), (2, 4), (3, 4)])
+def test_a_transposed_convolution_is_the_transpose_of_one(rank, size):
+    x, kernel = normal(2, *[3, 4, 2][:rank], 5), normal(*[size] * rank, 5, 3)
+    found = jax.jit(ops.conv_transposed)(x, kernel)
+    with ops.use_kernels("xla"):
+        transposed = jax.linear_transpose(lambda y: ops.conv(y, kernel.mT, stride=2), found)
+        assert_close(found, transposed(x)[0])
 
 
 @pytest.mark.parametrize("kernels", TUNED)
@@ -104,30 +137,37 @@ def test_batch_norm_matches_flax(kernels, train):
 
 
 def residual(x, gate, z, scale, shift):
-    branch = ops.scale_shift(x, scale, shift)
-    skip = ops.scale_shift(z, shift, scale)
-    return ops.relu(ops.add(ops.scale_shift(branch, gate), skip)), ops.channel_moments(branch)
+    branch, skip = ops.Scaled(x, scale, shift), ops.Scaled(z, shift, scale)
+    return ops.combine(branch.times(gate), skip, relu=True), branch.channel_means()
+
+
+def normed_votes(poses, weights, train=True):
+    def norm(moments):
+        mean, square = moments if train else normal(2, poses.shape[-2] * weights.shape[-1])
+        return jax.lax.rsqrt(square**2 + 1), jnp.sin(mean)
+
+    return contractions.normed_pose_product(poses + 0.5, weights, norm, train)
 
 
 RESIDUAL = [(3, 5, 5, 37), (3, 37), (3, 5, 5, 37), (37,), (37,)]
 PAIRS, POSES, VOTES = (2, 3, 9, 4), (2, 3, 4, 21), (2, 3, 9, 4, 21)
 CASES = [
     (residual, RESIDUAL),
-    (lambda x, s, z: ops.add(z, ops.scale_shift(x, s)), RESIDUAL[:3]),
-    (lambda x, s: ops.relu(ops.scale_shift(x, s), 0.1), [(2, 3, 19), (19,)]),
-    (lambda x, s: ops.relu(ops.scale_shift(x, s), -1), [(2, 3, 19), (19,)]),
-    (lambda x, s: ops.relu(jnp.sin(ops.scale_shift(x, s))), [(2, 19), (19,)]),
+    (lambda x, s, z: ops.combine(ops.Scaled(z), ops.Scaled(x, s)), RESIDUAL[:3]),
+    (ops.scale_shift, [(2, 3, 19), (19,)]),
+    (ops.scale_shift, [(2, 19), (19,)]),
     (ops.channel_moments, [(2, 3, 5, 19)]),
     (contractions.pose_product, [(2, 70, 5, 4, 4), (5, 3, 4, 4)]),
     (contractions.pose_product, [(3, 5, 1, 7), (5, 2, 7, 9)]),
+    (normed_votes, [(2, 131, 50, 4, 4), (50, 3, 4, 4)]),
+    (normed_votes, [(3, 5, 1, 7), (5, 2, 7, 9)]),
+    (lambda poses, weights: normed_votes(poses, weights, False), [(3, 5, 4, 4), (5, 1, 4, 4)]),
     (ops.grouped_product, [(2, 3, 5, 7), (5, 7, 9)]),
     (ops.weighted_sum, [PAIRS, VOTES]),
     (ops.weighted_sum, [(9, 4), (9, 4, 16)]),
     (ops.weighted_sum, [(9, 4), (2, 9, 1, 16)]),
     (ops.agreement, [VOTES, POSES]),
     (ops.agreement, [VOTES, (4, 21)]),
-    (contractions.window_sums, [(2, 20, 3, 9, 16), (2, 20, 1, 9, 16)]),
-    (contractions.window_sums, [(5, 3, 4, 25), (5, 3, 4, 25)]),
     (contractions.weighted_variance, [PAIRS, VOTES, POSES]),
     (contractions.squared_distance, [VOTES, POSES, POSES]),
 ]
@@ -141,7 +181,7 @@ def test_twins_match_the_plain_functions(function, shapes):
 
 def test_every_twin_stands_in_for_a_function_that_exists():
     for name in twins._twins():
-        [home] = [m for m in (ops.maps, contractions, ops.grid) if hasattr(m, name)]
+        home = next(m for m in (ops.maps, convolutions, contractions, ops.grid) if hasattr(m, name))
         assert getattr(home, name).__wrapped__.__module__ == home.__name__
 
 
@@ -152,35 +192,10 @@ def test_a_block_makes_one_pass_for_its_norms_gate_sum_and_relu():
     assert sorted(found) == ["affine"] * 3 + ["conv"] * 4
 
 
-@pytest.mark.parametrize("kernels", [*TUNED, "xla"])
-@pytest.mark.parametrize("side, size", [(4, 3), (4, 1), (3, 1)])
-def test_grid_convolutions_are_separate_convolutions_with_batch_norm(kernels, side, size):
-    x, module = normal(70, 2, 3, side**2) + 1, star.GridConv(4, features=5, size=size)
-    variables = shaken(jax.eval_shape(lambda: module.init(jax.random.key(0), x, False)))
-
-    def one(x, kernel, scale, bias):
-        kernel = kernel.reshape(size, size, 3, 5).transpose(3, 2, 0, 1)
-        y = lax.conv(x.reshape(70, 3, side, side), kernel, (1, 1), "SAME")
-        y = jax.nn.standardize(y, (0, 2, 3)) * scale[:, None, None] + bias[:, None, None]
-        return jax.nn.leaky_relu(y.reshape(70, 5, -1), 0.1)
-
-    def expected(params, x):
-        weights = params["kernels"], params["norm"]["scale"], params["norm"]["bias"]
-        return jnp.stack([one(x[:, i // 2], *(w[i] for w in weights)) for i in range(4)], 1)
-
-    def found(params, x):
-        y, _ = module.apply({**variables, "params": params}, x, True, mutable="batch_stats")
-        return ops.relu(y, 0.1)
-
-    arguments = variables["params"], x
-    with ops.use_kernels(kernels):
-        assert_close(with_gradients(found, *arguments), with_gradients(expected, *arguments))
-
-
 def test_relu_lets_nan_through():
     x = jnp.full((1, 4, 4, 2), np.nan)
-    assert np.isnan(jax.jit(lambda x: ops.relu(ops.conv(x, normal(3, 3, 2, 16))))(x)).all()
-    assert np.isnan(jax.jit(lambda x: ops.relu(ops.scale_shift(x, normal(2))))(x)).all()
+    assert np.isnan(jax.jit(lambda x: ops.conv(x, normal(3, 3, 2, 16), relu=True))(x)).all()
+    assert np.isnan(jax.jit(lambda x: ops.combine(ops.Scaled(x, normal(2)), relu=True))(x)).all()
 
 
 def test_squash():

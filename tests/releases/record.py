@@ -22,6 +22,8 @@ import widecaps_jax
 
 PUBLIC = ("", ".config", ".data", ".layers", ".losses", ".models", ".ops", ".routing")
 SWEEP = ("--over=seed=0", "--config.train.epochs=1")
+FOLDS = ("--folds=2", "--config.train.epochs=1", "--config.data.group_by=patient")
+TUNED = ("--config.train.epochs=1", "--config.train.init_from=own")
 ROUTER = """from widecaps_jax import routing
 
 
@@ -76,6 +78,13 @@ def surface():
     }
 
 
+def write_patients(path, stripes):
+    """The training stripes with no split, as 30 patients of unequal sizes."""
+    images, labels = stripes["x_train"], stripes["y_train"]
+    patients = np.random.default_rng(0).permutation(len(labels)) ** 2 % 97 % 30
+    np.savez_compressed(path, x=images, y=labels, patient=[f"P{i}" for i in patients])
+
+
 def main(folder):
     """Works in a scratch folder whose name says nothing of the machine."""
     fixtures, micro = Path(__file__).parents[1] / "fixtures", Path(__file__).parents[1] / "micro.py"
@@ -92,10 +101,15 @@ def main(folder):
     np.save(folder / "own.npy", widecaps_jax.load("own").predict(np.load("stripes.npz")["x_test"]))
     if "--model" in widecaps("--help"):
         widecaps("export", "--model=own", f"--out={folder / 'own.safetensors'}")
+    write_patients("patients.npz", np.load("stripes.npz"))
+    shutil.copy("patients.npz", folder)
+    patients = [common[0], "--config.data.path=patients.npz"]
+    widecaps("crossval", *patients, *FOLDS, "--workdir=crossval")
+    widecaps(*patients, *TUNED, "--config.train.stop_after_steps=2", "--workdir=tuned")
     left_out = shutil.ignore_patterns(
-        "report.html", "*.lock", "events.*", "table.*", "*.png", "__*"
+        "report.html", "*.lock", "events.*", "table.*", "classes.*", "*.png", "*.pdf", "__*"
     )
-    for name in ("sweep", "own"):
+    for name in ("sweep", "own", "crossval", "tuned"):
         shutil.copytree(name, folder / name, ignore=left_out)
     (folder / "sweep/runs").rename(folder / "sweep_runs")  # Git ignores every `runs`.
     shutil.rmtree(scratch)

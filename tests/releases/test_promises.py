@@ -1,8 +1,10 @@
 """What each release made public still exists, and what it stored still opens."""
 
+import csv
 import functools
 import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -20,6 +22,13 @@ surface = functools.cache(record.surface)
 @pytest.fixture(params=sorted(path.name for path in FIXTURES.glob("format*")))
 def release(request, tmp_path):
     return shutil.copytree(FIXTURES / request.param, tmp_path / "release")
+
+
+@pytest.fixture
+def second(tmp_path, monkeypatch):
+    """The second release's things, in the folder that their relative paths start from."""
+    monkeypatch.chdir(shutil.copytree(FIXTURES / "format2_released", tmp_path / "release"))
+    return Path.cwd()
 
 
 def test_every_public_name_key_flag_and_command_is_still_there(release):
@@ -54,3 +63,45 @@ def test_a_sweeps_rows_still_count(with_folders, release, tmp_path, cli):
     status, out, err = cli("sweep", *helpers.train_flags(DATA, sweep), *record.SWEEP)
     assert status == 0 and "Run 1" not in err and results.read_rows(sweep / "results.csv") == before
     assert f"{100 * float(before[0]['test_accuracy']):.2f}" in out
+
+
+def test_a_cross_validation_opens_and_goes_on_in_its_own_folds(second, cli):
+    def answers():
+        with open("crossval/predictions.csv", newline="") as file:
+            return [(row["path"], row["fold"], row["group"]) for row in csv.DictReader(file)]
+
+    stored, before = json.loads(Path("crossval/result.json").read_text()), answers()
+    assert cli("report", "--workdir=crossval")[0] == 0
+    again = json.loads(Path("crossval/result.json").read_text())
+    assert (again["by_fold"], again["test_accuracy"]) == (
+        stored["by_fold"],
+        stored["test_accuracy"],
+    )
+    shutil.rmtree("crossval/fold-1")
+    assert cli("crossval", *helpers.train_flags("patients.npz", "crossval"), *record.FOLDS)[0] == 0
+    assert answers() == before
+
+
+def test_an_older_model_is_not_scored_on_what_it_or_its_source_has_seen(second, cli):
+    for run, path in (
+        ("own", DATA),
+        ("crossval/fold-0", "patients.npz"),
+        ("tuned", "patients.npz"),
+    ):
+        stored = json.loads((config := Path(run, "config.json")).read_text())
+        stored["config"]["data"]["path"] = (
+            str(second / path) if run != "crossval/fold-0" else "gone"
+        )
+        config.write_text(json.dumps(stored))
+    scored = json.loads(cli("eval", "--model=crossval/fold-0", "--data=patients.npz", "--json")[1])
+    result = json.loads(Path("crossval/fold-0/result.json").read_text())
+    assert (scored["examples"], scored["accuracy"]) == (
+        result["test_examples"],
+        result["test_accuracy"],
+    )
+    status, _, err = cli("eval", "--model=tuned")  # Its data is what `own` was trained on.
+    assert status == 2 and "leaves none" in err and "step 2 of 4" in err
+    flags = [*helpers.train_flags("patients.npz", "tuned"), *record.TUNED]
+    status, out, err = cli(*flags, "--config.data.score_seen=True")
+    assert status == 0 and "Resuming from step 2" in err
+    assert json.loads(out)["seen_examples"] == json.loads(out)["test_examples"] > 0

@@ -113,3 +113,13 @@ def test_the_command_names_failures_and_exits_with_1(cli):
     assert cli("check-routing", "uniform")[0] == 0
     status, out, _ = cli("check-routing", f"{__name__}:overflowing")
     assert status == 1 and "FAILED   finite at huge votes" in out
+
+
+def test_a_routers_own_exception_is_shown_once_with_its_line(cli, tmp_path):
+    (path := tmp_path / "mine.py").write_text("def route(votes):\n    return votes.reshape(7)\n")
+    status, out, _ = cli("check-routing", f"{path}:route")
+    assert status == 1 and out.count("cannot reshape") == 1
+    assert f"TypeError at {path}, line 2 (`return votes.reshape(7)`)" in out
+    for router in (lambda votes: votes.reshape(7), Learning(lambda v, w, _: v.reshape(7))):
+        [problem] = set(routing.check_routing(router).failures.values())
+        assert f"TypeError at {__file__}, line " in problem

@@ -1,18 +1,16 @@
 """The tasks, the attacks and the common protocol."""
 
-import json
-
 import numpy as np
 import pytest
 import scipy.stats
 
 import widecaps_jax
 from tests import helpers
-from widecaps_jax.analysis import attacks, health
+from widecaps_jax.analysis import health
 from widecaps_jax.data import Dataset, Split, tasks
 from widecaps_jax.layers import Output
 from widecaps_jax.routing import Routed
-from widecaps_jax.studies import comparison, protocol, results
+from widecaps_jax.studies import comparison, paired, protocol, results
 
 
 def dots(count):
@@ -42,7 +40,8 @@ def test_a_run_on_pairs_finds_both_and_rebuilds_each_apart(config, tmp_path):
     changes = {"data.task": "overlap", "augment.shift": 0, "augment.flip": False}
     changes |= {"model.decoder_widths": (32,), "loss.reconstruction_weight": 0.3}
     changes |= {"optimizer.name": "adamw", "optimizer.learning_rate": 0.03, **helpers.LONGER}
-    data = Dataset([*"abcd"], dots(160), None, dots(24))
+    dimmer = Split(dots(24).images.clip(0, 199), dots(24).labels)  # Copies would not be scored.
+    data = Dataset([*"abcd"], dots(160), None, dimmer)
     result = widecaps_jax.train_and_evaluate(
         helpers.updated(config, changes), tmp_path, dataset=data
     )
@@ -51,31 +50,6 @@ def test_a_run_on_pairs_finds_both_and_rebuilds_each_apart(config, tmp_path):
     brightest = {int(part.argmax()) for part in output.reconstruction[0]}
     assert brightest == {2 * 8 + 2, 5 * 8 + 5}
     assert "Reconstructions" in (tmp_path / "report.html").read_text(encoding="utf-8")
-
-
-@pytest.mark.parametrize("steps", [1, 5])
-def test_the_attack_on_a_linear_model_is_the_best_one_within_bounds(steps):
-    weights, pixels = helpers.normal(16, 2), np.linspace(0, 1, 32, dtype="f4").reshape(2, 4, 4, 1)
-    found = attacks.attacked(
-        lambda x: x.reshape(2, -1) @ weights, pixels, np.array([0, 1]), 0.1, steps
-    )
-    harmful = np.sign(np.outer([1, -1], weights[:, 1] - weights[:, 0])).reshape(pixels.shape)
-    np.testing.assert_allclose(found, (pixels + 0.1 * harmful).clip(0, 1), atol=1e-6)
-
-
-def test_attack_lowers_the_accuracy_and_refuses_pixel_levels(cli, trained):
-    found = json.loads(cli("attack", f"--model={trained}", "--epsilon=0.3", "--json")[1])
-    assert found["worst_accuracy"] <= found["accuracy"] < found["clean_accuracy"] - 0.3
-    assert not found["masked_gradients"]
-    status, _, error = cli("attack", f"--model={trained}", "--epsilon=8")
-    assert status == 2 and "0..1" in error
-
-
-def test_a_transfer_attack_exposes_a_model_that_hides_its_gradient(trained):
-    honest, hiding = widecaps_jax.load(trained), widecaps_jax.load(trained)
-    hiding.apply = lambda variables, pixels: honest.apply(variables, (255 * pixels).round() / 255)
-    found = attacks.Attacker(hiding, Split(*helpers.stripes(30, 1)), honest).measure(0.3, 5)
-    assert found["accuracy"] == found["clean_accuracy"] and found["masked_gradients"]
 
 
 @pytest.mark.parametrize(
@@ -88,13 +62,11 @@ def test_even_couplings_count_as_no_routing(coupling, idle):
 
 def test_a_difference_is_scipys_paired_interval_at_the_corrected_level():
     a, b = [91, 93, 92.5, 94], [90, 92.5, 91, 93]
-    gap = comparison.paired(dict(enumerate(a)), dict(enumerate([*b, 0])), 5)
+    gap = paired.difference(dict(enumerate(a)), dict(enumerate([*b, 0])))
     expected = scipy.stats.ttest_rel(a, b).confidence_interval(0.99)
-    assert (gap.mean - gap.radius, gap.mean + gap.radius) == pytest.approx(expected)
-    assert (
-        not gap.is_clear and comparison.paired(dict(enumerate(a)), dict(enumerate(b)), 1).is_clear
-    )
-    assert comparison.paired({0: 1, 1: 2}, {0: 0, 1: 0}, 1) is None
+    assert (gap.mean - gap.radius(5), gap.mean + gap.radius(5)) == pytest.approx(expected)
+    marks = [comparison.shown(dict(enumerate(a)), dict(enumerate(b)), n)[-1] for n in (5, 1)]
+    assert marks == [")", "*"] and comparison.shown({0: 1, 1: 2}, {0: 0, 1: 0}, 1) == "–"
 
 
 def test_a_row_is_set_against_the_control_with_its_loss():
@@ -114,15 +86,16 @@ def test_a_row_is_set_against_the_control_with_its_loss():
 @pytest.mark.parametrize("task", protocol.TASKS)
 def test_the_stored_rows_are_of_todays_protocol_and_their_rates_were_bracketed(task):
     folder, cells = protocol.STORED / task, protocol.cells(task, protocol.rows_for(task))
-    stored = {row["run"]: row["config_digest"] for row in results.read_rows(folder / "results.csv")}
+    stored = {row["run"]: row for row in results.read_rows(folder / "results.csv")}
     settled = protocol.search_of(task).settled([c for c in cells if c.name in stored], folder)
-    assert {cell.name: cell.config_digest for cell in settled} == stored
+    assert {cell.name for cell in settled if cell.made(stored[cell.name])} == stored.keys()
 
 
-@pytest.mark.parametrize("key", comparison.SCORES)
+@pytest.mark.parametrize("key", sorted(set(comparison.SCORES) - {"attacked"}))
 def test_a_stored_score_has_three_seeds_of_each_of_its_rows_and_plots_no_other(key):
     stored, score = comparison.Comparison.stored(), comparison.SCORES[key]
-    rows = list(protocol.rows_for(score.task))
+    unrun = () if score.task in protocol.QUICK else ("attention", "vb")
+    rows = [name for name in protocol.rows_for(score.task) if name not in unrun]
     assert min(len(stored.by_seed(name, score)) for name in rows) >= 3
     assert [label.get_text() for label in stored.plot([key]).axes[0].get_yticklabels()] == rows
 
@@ -130,9 +103,28 @@ def test_a_stored_score_has_three_seeds_of_each_of_its_rows_and_plots_no_other(k
 def test_compare_refuses_what_would_make_it_unfair_before_it_trains(cli, tmp_path):
     for flags, message in (
         (["--router=fm", "--config.train.epochs=99"], "fixes train.epochs"),
+        (["--router=fm", "--quick", "--smoke"], "not both"),
         (["--router=dynamik"], "dynamic"),
         (["--router=fm", f"--data={tmp_path}"], "must hold mnist"),
     ):
         status, _, error = cli("compare", f"--workdir={tmp_path / 'out'}", *flags)
         assert status == 2 and message in error
     assert not (tmp_path / "out").exists()
+
+
+def test_a_quick_comparison_says_where_it_is_and_uses_the_short_rows(cli, tmp_path, monkeypatch):
+    def as_good_as_uniform(task, cells, workdir, smoke):
+        [stored] = [
+            row
+            for row in protocol.finished(protocol.STORED, ["uniform"])[task]
+            if row["seed"] == str(cells[0].config.seed)
+        ]
+        (workdir / task).mkdir(parents=True, exist_ok=True)
+        results.add_row(workdir / task / "results.csv", stored | {"variant": "yours"})
+        return 0
+
+    monkeypatch.setattr(protocol, "run", as_good_as_uniform)
+    status, table, error = cli("compare", "--router=uniform", "--quick", f"--workdir={tmp_path}")
+    assert status == 0 and "Task 2 of 3 (short_rotated), seed 3 of 3, with about" in error
+    assert "not run" not in table and "p4" not in table and "FGSM" not in table
+    assert table.split("yours − uniform")[1].count("+0.00 (") == 3

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import scipy.stats
 
 from experiments import write_results
 from tests import helpers
@@ -51,7 +52,7 @@ def row(name, seed, accuracy):
 def test_the_table_marks_what_is_within_noise_and_keeps_text_as_text(tmp_path):
     scores = {
         "=a_b|$": [0.90, 0.92, 0.94],
-        "near": [0.89, 0.91, 0.93],
+        "near": [0.91, 0.89, 0.93],
         "far": [0.5, 0.51, 0.52],
         "alone": [0.1],
     }
@@ -68,10 +69,25 @@ def test_the_table_marks_what_is_within_noise_and_keeps_text_as_text(tmp_path):
         "10.00",
     ]
     assert r"| =a_b\|\$ |" in summary.write(tmp_path)
-    assert r"=a\_b\textbar{}\$ & 92.00 $\pm$ 2.00" in (tmp_path / "table.tex").read_text(
-        encoding="utf-8"
+    latex = (tmp_path / "table.tex").read_text(encoding="utf-8")
+    assert r"=a\_b\textbar{}\$ & {\fontseries{b}\selectfont 92.00 $\pm$ 2.00}" in latex
+    assert "{lrr}\n\\toprule" in latex and "% In every row, Parameters is 1,000." in latex
+
+
+def test_differences_from_the_baseline_are_paired_and_corrected(tmp_path):
+    base = np.array([0.80, 0.85, 0.90, 0.95])
+    scores = {"a": base + np.array([0.01, 0.02, 0.015, 0.03]), "base": base, "b": base[::-1] + 0.01}
+    for name, values in scores.items():
+        for seed, value in enumerate(values):
+            results.add_row(tmp_path / "results.csv", row(name, seed, value) | {"warnings": "Odd."})
+    _, a, same, _ = summary.table(results.read_rows(tmp_path / "results.csv"), baseline="base")
+    test = scipy.stats.ttest_rel(100 * scores["a"], 100 * base)
+    low, high = test.confidence_interval()
+    assert (
+        a[2:4] == [f"+1.88 ({low:+.2f} to {high:+.2f})", f"{2 * test.pvalue:.3f}"] and not same[2]
     )
-    assert not summary.within_noise(np.array([1.0]), np.array([1.0, 1.1]))
+    assert "Warning: In a0 and 11 more: Odd." in summary.write(tmp_path, "base")
+    assert (tmp_path / "plot.pdf").exists()
 
 
 def test_folds_are_averaged_and_a_single_run_shows_its_interval():
@@ -86,8 +102,8 @@ def test_folds_are_averaged_and_a_single_run_shows_its_interval():
 
 
 def test_results_of_a_newer_format_are_refused(tmp_path):
-    (tmp_path / "results.csv").write_text("run,status,format_version\na,done,2\n")
-    with pytest.raises(UserError, match="format version '2'"):
+    (tmp_path / "results.csv").write_text("run,status,format_version\na,done,3\n")
+    with pytest.raises(UserError, match="format version '3'"):
         results.read_rows(tmp_path / "results.csv")
 
 

@@ -70,3 +70,10 @@ def test_stochastic_depth_drops_whole_branches_in_training_only():
     assert_close(dropping.apply(variables, x, False), plain.apply(variables, x, False), 0)
     y, _ = dropping.apply(variables, x, True, rngs={"depth": jax.random.key(1)}, mutable=True)
     assert np.mean((y == x).all((1, 2, 3))) == pytest.approx(0.25, abs=0.06)
+
+
+def test_taking_images_in_turn_gives_what_the_whole_batch_gets():
+    keys = jax.random.split(jax.random.key(0), 100)
+    images = np.broadcast_to(PIXELS / 255, (100, *PIXELS.shape)).astype(np.float32)
+    at_once = jax.jit(jax.vmap(ta.trivial_augment))(keys, images)
+    assert_close(ta.trivial_augment_each(keys, images, 1.0), at_once)

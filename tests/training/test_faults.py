@@ -188,11 +188,12 @@ def test_memory_stays_flat_over_5000_steps(data_path, tmp_path):
     )
     resident = []
     try:
-        for step in (1200, 6200):
+        for step in (1200, 1300, 1400, 6200, 6300, 6400):
             wait_for(lambda step=step: step in logged_steps(tmp_path), process)
             with open(f"/proc/{process.pid}/statm") as file:
                 resident.append(int(file.read().split()[1]) * os.sysconf("SC_PAGE_SIZE"))
     finally:
         process.kill()
         process.communicate()
-    assert resident[1] - resident[0] < 15 * 2**20
+    # Single readings wander by a few megabytes.
+    assert np.median(resident[3:]) - np.median(resident[:3]) < 15 * 2**20

@@ -24,7 +24,7 @@ def test_the_best_weights_are_the_runs_model_and_survive_a_resume(tmp_path):
     (x, y), (held, labels) = helpers.stripes(96, 0), helpers.stripes(24, 1)
     wrong, path = (labels + 1) % 3, tmp_path / "data.npz"
     np.savez(path, x_train=x, y_train=y, x_val=held, y_val=wrong, x_test=held, y_test=wrong)
-    changes, workdir = {"train.select_by": "loss"}, tmp_path / "run"
+    changes, workdir = {"train.select_by": "loss", "data.score_seen": True}, tmp_path / "run"
     train_and_evaluate(helpers.micro(path, changes | {"train.stop_after_steps": 14}), workdir)
     result = train_and_evaluate(helpers.micro(path, changes), workdir)
     losses = {
@@ -56,7 +56,7 @@ def test_what_cannot_be_scored_is_refused_at_once(data_path, changes, message):
 
 def test_balanced_weights_give_each_class_the_same_share_of_the_loss(tmp_path):
     x, y = helpers.stripes(96, 0)[0], np.repeat([0, 1, 2], [72, 18, 6])
-    np.savez(tmp_path / "data.npz", x_train=x, y_train=y, x_test=x, y_test=y)
+    np.savez(tmp_path / "data.npz", x_train=x, y_train=y, x_test=255 - x, y_test=y)
     recipe = prepare(
         helpers.micro(tmp_path / "data.npz", {"loss.class_weights": "balanced"})
     ).recipe
@@ -92,7 +92,8 @@ def test_several_labels_are_learned_predicted_explained_and_exported(
     scored = json.loads(cli("eval", f"--model={tmp_path}", "--json")[1])
     assert scored["accuracy"] == result["test_accuracy"]
     out = cli("predict", f"--model={tmp_path}", findings / "0.png", findings / "3.png")[1]
-    present = [float(row["probability"]) > 0.5 for row in csv.DictReader(io.StringIO(out))]
+    column = "probability" if routing == "fm" else "score"  # There are no validation images.
+    present = [float(row[column]) > 0.5 for row in csv.DictReader(io.StringIO(out))]
     assert present == [False, False, True, True]
     if routing == "fm":
         model, both = widecaps_jax.load(tmp_path), np.asarray(Image.open(findings / "3.png"))

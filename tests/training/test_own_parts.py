@@ -85,7 +85,8 @@ def test_a_backbone_with_state_an_augmentation_and_an_optimizer(
 def test_the_run_keeps_its_code(mine, data_path, tmp_path, cli):
     run, helper = tmp_path / "run", mine.with_name("helper.py")
     changes = {"model.routing": f"{mine}:route", "train.epochs": 1}
-    assert cli(*train_flags(data_path, run, changes))[0] == 0
+    status, _, err = cli(*train_flags(data_path, run, changes))
+    assert status == 0 and "Executing" not in err + cli("eval", f"--model={run}")[2]
     before = widecaps_jax.load(run).capsules(IMAGES).classes.logit
     snapshot = helpers.snapshot(run)
 
@@ -192,7 +193,7 @@ def test_no_loss_changes_the_network_unless_a_format_1_run_says_so(trained, data
     del stored["code_hashes"]
     (run / "config.json").write_text(json.dumps(stored | {"format_version": 1}))
     as_released = logits_of(micro(data_path, {"model.routing": "dynamic"}))
-    assert_close(logits_of(widecaps_jax.load(run).config), as_released)
+    assert_close(logits_of(widecaps_jax.load(run, trust_code=True).config), as_released)
     assert widecaps_jax.train_and_evaluate(b, run)["finished"]
 
 
@@ -221,7 +222,7 @@ def test_an_own_network_is_part_of_the_runs_identity(config, tmp_path):
 @pytest.mark.parametrize(
     "images, labels, message",
     [
-        (IMAGES / 255, np.arange(9) % 2, "uint8"),
+        (IMAGES.astype(str), np.arange(9) % 2, "must be numbers"),
         (IMAGES, np.arange(8) % 2, "one integer label each"),
         (IMAGES, np.arange(9), "2 classes"),
     ],

@@ -7,12 +7,14 @@ import pytest
 from tests.helpers import assert_close, normal
 from widecaps_jax import devices
 from widecaps_jax.config import adapt, build, default_config, load_config, updated
+from widecaps_jax.config.recipes import build_recipe
 from widecaps_jax.data import Split, batches
 from widecaps_jax.devices import DEVICE_AXIS
 from widecaps_jax.models.variables import shapes
 from widecaps_jax.recipes import augment, muon
 from widecaps_jax.routing import Routed
-from widecaps_jax.runs import evaluation
+from widecaps_jax.targets.classes import Classes
+from widecaps_jax.targets.classification import evaluation
 
 
 def configured(section, **changes):
@@ -21,7 +23,9 @@ def configured(section, **changes):
 
 
 def test_the_papers_schedule():
-    schedule = build.build_schedule(load_config("cifar10"), 390)
+    schedule = build_recipe(
+        updated(load_config("cifar10"), {"loss.name": "cross_entropy"}), 390
+    ).schedule
     steps = [0, 59 * 390, 60 * 390 - 1, 60 * 390, 120 * 390]
     assert [float(schedule(step)) for step in steps] == pytest.approx(
         [0.01, 0.01, 0.01, 0.005, 0.0025]
@@ -36,7 +40,7 @@ def test_schedules_with_warm_up(name, quarter, end):
     chosen = configured(
         "optimizer", schedule=name, learning_rate=1, warmup_fraction=0.2, decay_at_epochs=(5,)
     )
-    schedule = build.build_schedule(chosen, 10)
+    schedule = build_recipe(chosen, 10).schedule
     assert [float(schedule(step)) for step in (0, 20, 40, 100)] == pytest.approx(
         [0.05, 1, quarter, end], abs=1e-5
     )
@@ -56,7 +60,7 @@ PARAMS = {
 
 def update(gradients, **changes):
     chosen = configured("optimizer", learning_rate=1, schedule="constant", **changes)
-    optimizer = build.build_recipe(chosen, 10).optimizer
+    optimizer = build_recipe(chosen, 10).optimizer
     return optimizer.update(gradients, optimizer.init(PARAMS), PARAMS)[0]
 
 
@@ -105,7 +109,7 @@ def test_clipping():
 )
 def test_losses(name, progress, smoothing, expected):
     classes = Routed.from_activation(None, jnp.array([0.6, 0.5]))
-    recipe = build.build_recipe(configured("loss", name=name, label_smoothing=smoothing), 1)
+    recipe = build_recipe(configured("loss", name=name, label_smoothing=smoothing), 1)
     found = recipe.loss(classes, jnp.array([1.0, 0]), 10 * progress)
     assert found == pytest.approx(expected, abs=1e-6)
 
@@ -132,7 +136,10 @@ def augmented(**changes):
     batch = batches.TrainingBatches(SPLIT, 32, seed=0, mixup=chosen.mixup, cutmix=chosen.cutmix).at(
         0
     )
-    step = jax.pmap(lambda b: augment.augmented(b, chosen, 35, jnp.zeros(1)), DEVICE_AXIS)
+    step = jax.pmap(
+        lambda b: augment.augmented(b, chosen, Classes([""] * 35).encoded, jnp.zeros(1)),
+        DEVICE_AXIS,
+    )
     images, targets = (np.concatenate(jax.device_get(x)) for x in step(devices.shard(batch)))
     return batch, (images * 255).round(3), targets
 

@@ -26,7 +26,7 @@ def test_a_run_learns_and_fills_its_folder(trained):
         STEPS,
     )
     stored = json.loads((trained / "config.json").read_text())
-    assert stored["format_version"] == 2 and stored["class_names"] == helpers.CLASS_NAMES
+    assert stored["format_version"] == 3 and stored["class_names"] == helpers.CLASS_NAMES
     assert (
         stored["config"]["loss"]["name"] == "cross_entropy"
         and stored["versions"]["jax"] == jax.__version__
@@ -102,7 +102,7 @@ def after_steps(config, count):
 
 def test_the_step_compiles_once(config, monkeypatch):
     chex.clear_trace_counter()
-    monkeypatch.setattr(steps.Steps, "_train", chex.assert_max_traces(steps.Steps._train, n=1))
+    monkeypatch.setattr(steps._Step, "train", chex.assert_max_traces(steps._Step.train, n=1))
     assert after_steps(config, 3)[0].step == 3
 
 

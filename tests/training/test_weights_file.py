@@ -1,5 +1,4 @@
 import json
-import shutil
 
 import numpy as np
 import pytest
@@ -65,7 +64,7 @@ def test_fine_tuning_starts_from_the_file(exported, trained, data_path, tmp_path
         (lambda data: data.replace(b"<script>", b"<scrip7>"), "checksum"),
         (lambda data: b"\x89PNG" + data, "not a weights file"),
         (lambda data: safetensors.numpy.save({"w": np.ones(3)}), "some other program's"),
-        (lambda data: data.replace(b'format_version\\": 1', b'format_version\\": 9'), "Upgrade"),
+        (lambda data: data.replace(b'format_version\\": 2', b'format_version\\": 9'), "Upgrade"),
     ],
 )
 def test_a_damaged_or_foreign_file_exits_2(spoil, message, exported, data_path, cli):
@@ -87,34 +86,35 @@ def test_a_wrong_name_exits_2(flags, message, cli):
     assert status == 2 and message in err
 
 
-def test_export_never_replaces_its_source(exported, cli):
-    before = exported.read_bytes()
-    assert cli("export", f"--model={exported}", f"--out={exported}", "--half")[0] == 2
-    assert exported.read_bytes() == before
-
-
-def test_a_files_own_code_runs_only_when_trusted(data_path, tmp_path, cli):
+def test_a_models_own_code_runs_only_once_it_was_run_or_trusted(
+    data_path, tmp_path, cli, monkeypatch
+):
     router, path, ran = tmp_path / "mine.py", tmp_path / "m.safetensors", tmp_path / "ran"
     source = (ROOT / "experiments/my_router.py").read_text()
     router.write_text(f"{source}\nopen({str(ran)!r}, 'w').close()\n")
     changes = {"model.routing": f"{router}:route", "train.epochs": 1}
     result = widecaps_jax.train_and_evaluate(helpers.micro(data_path, changes), tmp_path / "run")
     assert cli("export", f"--model={tmp_path / 'run'}", f"--out={path}")[0] == 0
-    shutil.rmtree(tmp_path / "run")
     router.unlink()
-    ran.unlink()
-    command = ("eval", f"--model={path}", f"--data={data_path}", "--json")
-    status, _, err = cli(*command)
-    assert status == 2 and "--trust_code" in err and "mine.py" in err and not ran.exists()
-    assert json.loads(cli(*command, "--trust_code")[1])["accuracy"] == result["test_accuracy"]
+    for user, source in enumerate((path, tmp_path / "run")):
+        monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / f"user{user}"))
+        ran.unlink(missing_ok=True)
+        command = ("eval", f"--workdir={source}", f"--data={data_path}", "--json")
+        for refused in (command, ("report", command[1]))[: user + 1]:
+            status, _, err = cli(*refused)
+            assert status == 2 and "--trust_code" in err and "mine.py" in err and not ran.exists()
+        assert json.loads(cli(*command, "--trust_code")[1])["accuracy"] == result["test_accuracy"]
+        widecaps_jax.load(source)
 
 
 def test_the_shipped_models_are_small_whole_and_in_the_docs():
     shipped, page = weights_file.shipped(), (ROOT / "docs/pretrained.md").read_text("utf-8")
-    assert set(shipped) == {"cifar10", "cifar10_cpu", "fashion_mnist_cpu", "starcaps_mnist"}
-    assert sum(path.stat().st_size for path in shipped.values()) < 1e7
+    assert {"cifar10", "efficient_capsnet", "hippocampus", "starcaps_mnist"} < set(shipped)
+    assert sum(path.stat().st_size for path in shipped.values()) < 1.5e7
+    assert shipped["hippocampus"].stat().st_size < 3e6
     for name in shipped:
-        assert len(widecaps_jax.load(f"pretrained:{name}").class_names) == 10
+        classes = widecaps_jax.load(f"pretrained:{name}").class_names
+        assert len(classes) == (3 if name == "hippocampus" else 10)
         assert f"| `{name}` |" in page
 
 

@@ -5,21 +5,20 @@ A twin takes its plain function, the kernels in force and the arguments. It retu
 
 from collections.abc import Callable
 
-from widecaps_jax._fast import fusion, grid, votes
+from widecaps_jax._fast import affine, attention_pool, conv, grid, normed_votes, votes
 
 TWINS: dict[str, Callable] = {
-    "conv": fusion.conv,
-    "channel_moments": fusion.channel_moments,
-    "scale_shift": fusion.scale_shift,
-    "add": fusion.add,
-    "relu": fusion.relu,
+    "conv_and_moments": conv.conv_and_moments,
+    "channel_moments": affine.channel_moments,
+    "combine": affine.combine,
     "grouped_product": votes.grouped_product,
     "pose_product": votes.pose_product,
+    "normed_pose_product": normed_votes.normed_pose_product,
     "weighted_sum": votes.weighted_sum,
     "weighted_variance": votes.weighted_sum,
     "agreement": votes.agreement,
     "squared_distance": votes.agreement,
-    "window_sums": votes.window_sums,
     "normed_grid_conv": grid.normed_grid_conv,
+    "attention_pool": attention_pool.attention_pool,
 }
 __all__: list[str] = []

@@ -1,13 +1,9 @@
-"""Feature maps with a per-channel scale and shift that has not been applied yet.
-
-Batch norm, the SE gate, the residual sum and ReLU only change or combine such scales and shifts.
-Holding them back lets one pass over memory do all four, and makes their gradient two sums and
-one elementwise pass.
-"""
+"""Twins of `ops/maps.py`: one pass over memory forward, and one with two sums backward."""
 
 import functools
 import math
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -16,20 +12,13 @@ from jax import Array
 
 from widecaps_jax._fast import native
 from widecaps_jax._fast.derivatives import Arrays, accelerated
+from widecaps_jax.ops.maps import Moments, Scaled
 
 Sums = tuple[Array, Array]  # Of x and of x² over each image's pixels, in float32.
 
 
-class Affine(NamedTuple):
-    """Stands for `x * scale + shift`."""
-
-    x: Array
-    scale: Array
-    shift: Array
-
-    @classmethod
-    def of(cls, x: Array) -> "Affine":
-        return cls(x, jnp.ones(x.shape[-1], jnp.float32), jnp.zeros(x.shape[-1], jnp.float32))
+def suits(*arrays: Any) -> bool:
+    return all(getattr(x, "dtype", jnp.float32) in (jnp.float32, jnp.bfloat16) for x in arrays)
 
 
 def pixel_count(x: Array) -> int:
@@ -63,6 +52,13 @@ def channel_sums(x: Array, kernels: str) -> Sums:
     return _native_sums(_flat(x)) if native.serves_maps(kernels, x) else plain_sums(x)
 
 
+def channel_moments(_: Callable, kernels: str, x: Array) -> Moments | None:
+    if not native.serves_maps(kernels, x):
+        return None
+    values, squares = _native_sums(_flat(x))
+    return values / pixel_count(x), squares / pixel_count(x)
+
+
 def _plain(slope: float, x: Array, scale: Array, z: Any, z_scale: Any, shift: Array) -> Array:
     y = x * _over_pixels(scale, x) + _over_pixels(shift, x)
     if z is not None:
@@ -86,11 +82,11 @@ def _native(slope: float) -> Any:
 
 
 @functools.partial(jax.jit, static_argnames=("slope", "kernels"))
-def evaluate(first: Affine, second: Affine | None, slope: float, kernels: str) -> Array:
+def _evaluated(first: Scaled, second: Scaled | None, slope: float, kernels: str) -> Array:
     """`first + second`, times `slope` where that is negative, stored like `first.x`."""
     x = first.x
 
-    def per_image(values: Array) -> Array:
+    def per_image(values: Any) -> Array:
         return jnp.broadcast_to(values, (x.shape[0], x.shape[-1])).astype(jnp.float32)
 
     scale, shift = per_image(first.scale), per_image(first.shift + (second.shift if second else 0))
@@ -99,3 +95,12 @@ def evaluate(first: Affine, second: Affine | None, slope: float, kernels: str) -
         return _plain(slope, x, scale, z, z_scale, shift)
     z = None if z is None else _flat(z)
     return _native(slope)(_flat(x), scale, z, z_scale, shift).reshape(x.shape)
+
+
+def combine(
+    _: Callable, kernels: str, first: Scaled, second: Scaled | None = None, *, relu: bool = False
+) -> Array | None:
+    is_alike = second is None or jax.typeof(second.x) == jax.typeof(first.x)
+    if not is_alike or not suits(*first, *(second or ())):
+        return None
+    return _evaluated(first, second, 0 if relu else 1, kernels)

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from widecaps_jax._fast import affine, fusion, native
+from widecaps_jax._fast import affine, native
 from widecaps_jax._fast.derivatives import Arrays, accelerated
 from widecaps_jax.ops import grouped_product
 
@@ -46,27 +46,36 @@ _native_sums = accelerated(
 )
 
 
+def folded(weights: Array, norm: Callable, moments: Arrays | None) -> tuple[Array, Array]:
+    """A 1×1 convolution and its norm, as weights `[count, inputs, outputs]` and a bias.
+
+    The output's statistics follow from each group's E[x xᵀ] and E[x], given in training.
+    """
+    count, _, inputs, outputs = weights.shape
+    if moments is not None:
+        products, means = moments
+        grouped = weights.reshape(len(means), -1, inputs, outputs)
+        mean = jnp.sum(means[:, None, :, None] * grouped, 2)
+        square = jnp.sum(jnp.matmul(products[:, None], grouped, precision="highest") * grouped, 2)
+        scale, shift = norm(jnp.stack([mean, square]).reshape(2, count, outputs))
+    else:
+        scale, shift = norm(None)
+    return weights[:, 0] * scale[:, None], shift
+
+
 def _pointwise(kernels: str, x: Array, weights: Array, norm: Callable, train: bool) -> Array:
-    """The output's statistics follow from the input's, so the norm folds into the weights."""
     batch, groups, inputs, pixels = x.shape
     count, _, _, outputs = weights.shape
-    mix, sums = (
-        (_native_mix, _native_sums) if native.serves(kernels, x) else (_plain_mix, _plain_sums)
-    )
-    weights = (
-        weights.reshape(groups, -1, inputs, outputs).swapaxes(1, 2).reshape(groups, inputs, -1)
-    )
-    moments = None
-    if train:
-        products, means = (total / (batch * pixels) for total in sums(x))
-        mean = jnp.sum(means[..., None] * weights, 1)
-        square = jnp.sum(jnp.matmul(products, weights, precision="highest") * weights, 1)
-        moments = jnp.stack([mean, square]).reshape(2, count, outputs)
-    scale, shift = (part.reshape(groups, -1) for part in norm(moments))
-    return mix(x, weights * scale[:, None], shift).reshape(batch, count, outputs, pixels)
+    in_cpp = native.serves(kernels, x)
+    mix, sums = (_native_mix, _native_sums) if in_cpp else (_plain_mix, _plain_sums)
+    moments = [total / (batch * pixels) for total in sums(x)] if train else None
+    weights, bias = folded(weights, norm, moments)
+    weights = weights.reshape(groups, -1, inputs, outputs).swapaxes(1, 2)
+    y = mix(x, weights.reshape(groups, inputs, -1), bias.reshape(groups, -1))
+    return y.reshape(batch, count, outputs, pixels)
 
 
-def _taps(side: int, size: int) -> np.ndarray:
+def taps(side: int, size: int) -> np.ndarray:
     """`[tap, from, to]`: 1 where that tap of a zero-padded convolution links two pixels."""
     line = np.stack([np.eye(side, k=size // 2 - tap, dtype=np.float32) for tap in range(size)])
     return np.einsum("ayv,bxw->abyxvw", line, line).reshape(size**2, side**2, side**2)
@@ -75,8 +84,8 @@ def _taps(side: int, size: int) -> np.ndarray:
 def _dense(kernels: str, x: Array, weights: Array, norm: Callable, train: bool) -> Array:
     """On so few pixels a wider convolution is quickest as one dense matrix."""
     batch, groups, inputs, pixels = x.shape
-    count, taps, _, outputs = weights.shape
-    links = _taps(math.isqrt(pixels), math.isqrt(taps))
+    count, area, _, outputs = weights.shape
+    links = taps(math.isqrt(pixels), math.isqrt(area))
     dense = jnp.einsum("gntio,tpq->gipnoq", weights.reshape(groups, -1, *weights.shape[1:]), links)
     flat, dense = (
         x.reshape(batch, groups, inputs * pixels),
@@ -91,12 +100,8 @@ def _dense(kernels: str, x: Array, weights: Array, norm: Callable, train: bool) 
     if train:
         sums = jnp.stack(affine.channel_sums(y, kernels)).reshape(2, blocks, count, outputs, pixels)
         moments = sums.sum((1, 4)) / (batch * pixels)
-    normed = affine.Affine(y, *(jnp.repeat(part.ravel(), pixels) for part in norm(moments)))
-
-    def rectified(slope: float) -> Array:
-        return affine.evaluate(normed, None, slope, kernels).reshape(batch, count, outputs, pixels)
-
-    return fusion.noted(rectified(1), fusion.Origin(rectified))
+    scale, shift = (jnp.repeat(part.ravel(), pixels) for part in norm(moments))
+    return (y * scale + shift).reshape(batch, count, outputs, pixels)
 
 
 def normed_grid_conv(

@@ -22,11 +22,15 @@ import jax
 import jax.numpy as jnp
 import jaxlib
 
-from widecaps_jax import files, hardware
+from widecaps_jax import code_cache, files, hardware
 from widecaps_jax.log import log
 
 _SOURCES = Path(__file__).parent / "kernels"
-_UNITS = {"float32": ("backbone.cc", "capsules.cc"), "bfloat16": ("backbone_bfloat16.cc",)}
+_UNITS = {  # Each set is built when it is first needed.
+    "float32": ("backbone.cc", "capsules.cc"),
+    "bfloat16": ("backbone_bfloat16.cc",),
+    "attention_pool": ("attention_pool.cc",),
+}
 _FLAGS = ("-O2", "-std=c++17", "-ffp-contract=fast", "-fno-math-errno", "-shared", "-fPIC", "-w")
 
 
@@ -57,7 +61,7 @@ def _build(unit: Path) -> Path:
     sources = [path.read_text() for path in sorted(_SOURCES.iterdir())]
     identity = repr((command, sources, jaxlib.__version__, hardware.instruction_set()))
     digest = hashlib.sha256(identity.encode()).hexdigest()[:16]
-    library = files.cache_folder("kernels") / f"{unit.stem}-{digest}.so"
+    library = code_cache.folder("kernels") / f"{unit.stem}-{digest}.so"
     if not _is_whole(library):
         log.info("Compiling the CPU kernels in %s (once).", unit.name)
         with files.atomic_path(library) as scratch:
@@ -79,9 +83,9 @@ def _advice(error: OSError | subprocess.CalledProcessError) -> str:
 
 
 @functools.cache
-def available(dtype: str = "float32") -> bool:
-    """Whether the kernels for this type could be built and loaded. Warns once if not."""
-    units = [_SOURCES / name for name in _UNITS[dtype]]
+def available(kernels: str = "float32") -> bool:
+    """Whether this set of kernels could be built and loaded. Warns once if not."""
+    units = [_SOURCES / name for name in _UNITS[kernels]]
     try:
         with ThreadPoolExecutor() as pool:
             libraries = [ctypes.CDLL(str(path)) for path in pool.map(_build, units)]
@@ -121,14 +125,19 @@ def call(
     kernel: str,
     inputs: Sequence[jax.Array | None],
     output_shapes: Sequence[Sequence[int] | jax.Array | jax.ShapeDtypeStruct | None],
+    in_place: bool = False,
     **attributes: Any,
 ) -> list[Any]:
     """Runs the kernel for the first input's type. None stands for an array that is left out.
 
-    An output is given by its shape if it is float32, or by an array that it is like.
+    An output is given by its shape if it is float32, or by an array that it is like. A kernel that
+    works `in_place` finds the first input's values in its first output.
     """
     suffix = "_bfloat16" if jnp.result_type(inputs[0]) == jnp.bfloat16 else ""
     outputs = jax.ffi.ffi_call(
-        f"widecaps_{kernel}{suffix}", list(map(_output, output_shapes)), vmap_method="sequential"
+        f"widecaps_{kernel}{suffix}",
+        list(map(_output, output_shapes)),
+        vmap_method="sequential",
+        input_output_aliases={0: 0} if in_place else None,
     )(*(jnp.zeros(0, jnp.float32) if x is None else x for x in inputs), **attributes)
     return [None if s is None else y for s, y in zip(output_shapes, outputs, strict=True)]

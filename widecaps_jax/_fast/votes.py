@@ -15,9 +15,14 @@ def _product(x: Array, weights: Array) -> Array:
     return native.call("grouped_product", [x, weights], [(*x.shape[:2], weights.shape[2])])[0]
 
 
+def grouped_outer(x: Array, y: Array) -> Array:
+    """Σ x yᵀ over the rows, for each group."""
+    return native.call("grouped_outer", [x, y], [(*x.shape[1:], y.shape[2])])[0]
+
+
 def _product_gradient(inputs: Arrays, _: Array, dy: Array, __: Any) -> Arrays:
     x, weights = inputs
-    return _product(dy, weights.mT), *native.call("grouped_outer", [x, dy], [weights.shape])
+    return _product(dy, weights.mT), grouped_outer(x, dy)
 
 
 def grouped_product(plain: Callable, kernels: str, x: Array, weights: Array) -> Array | None:
@@ -92,27 +97,4 @@ def weighted_sum(
 def agreement(plain: Callable, kernels: str, votes: Array, poses: Array, *centre: Array) -> Any:
     if _fit(kernels, votes, poses, *centre):
         return accelerated(plain, _dot, _dot_gradient)(votes, poses, *centre)
-    return None
-
-
-def _window_sums(weights: Array, votes: Array) -> tuple[Array, ...]:
-    inputs, shape = (
-        [native.rows(x, 3) for x in (weights, votes)],
-        (*weights.shape[:-2], weights.shape[-1]),
-    )
-    return tuple(native.call("window_sums", inputs, [shape, shape]))
-
-
-def _window_gradient(inputs: Arrays, _: Any, d: Arrays, __: Any) -> Arrays:
-    return native.call("window_sums_gradient", [*(native.rows(x, 3) for x in inputs), *d], inputs)
-
-
-def window_sums(plain: Callable, kernels: str, weights: Array, votes: Array) -> Any:
-    shared = (*weights.shape[:-3], 1, *weights.shape[-2:])
-    if (
-        weights.ndim > 3
-        and votes.shape in (weights.shape, shared)
-        and native.serves(kernels, weights, votes)
-    ):
-        return accelerated(plain, _window_sums, _window_gradient)(weights, votes)
     return None

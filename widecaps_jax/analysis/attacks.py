@@ -1,47 +1,33 @@
-"""Accuracy under attack, and a check on whether the gradient could be trusted."""
+"""Accuracy under attack: an image counts as right only if it survives each of several searches.
 
+They are those of AutoAttack (Croce and Hein, arXiv 2003.01690), with FGSM and a transfer attack in
+the place of its FAB.
+"""
+
+import functools
 from collections.abc import Callable
 from typing import Any
 
 import flax.linen as nn
 import jax
-import jax.numpy as jnp
 import numpy as np
 import optax
-from jax import Array, lax
+from jax import Array
 
-from widecaps_jax import devices, errors, layers
-from widecaps_jax.data import Split, batches
+from widecaps_jax import errors, layers
+from widecaps_jax.analysis import adversaries
+from widecaps_jax.analysis.adversaries import Victim
+from widecaps_jax.data import Split
+from widecaps_jax.data.scale import as_levels
+from widecaps_jax.log import log
 from widecaps_jax.runs.model import Model
 
 Logits = Callable[[Array], Array]  # Of pixels in 0..1.
-EXAMPLES, STEPS = 1000, 20
+Search = Callable[[np.ndarray, np.ndarray], np.ndarray]  # From pixels and labels to worse pixels.
+EXAMPLES, STEPS, TARGETS = 1000, 100, 9
 _BATCH, _SUBSTITUTE_STEPS = 50, 400
-_NOISE = 0.01  # A transfer attack may win by this much by chance.
-
-
-def _margin(logits: Array, labels: Array) -> Array:
-    """By how much the best wrong class leads. Unlike a cross-entropy, it does not saturate."""
-    right = jax.nn.one_hot(labels, logits.shape[-1], dtype=bool)
-    return jnp.where(right, -jnp.inf, logits).max(-1) - jnp.where(right, logits, 0).sum(-1)
-
-
-def attacked(logits: Logits, pixels: Array, labels: Array, epsilon: float, steps: int) -> Array:
-    """Each image's worst point, of itself and the steps of PGD (Madry et al. 2018) from it.
-
-    One step is FGSM (Goodfellow et al. 2015).
-    """
-    size = epsilon * min(1, 2.5 / steps)
-    least, most = (pixels - epsilon).clip(0, 1), (pixels + epsilon).clip(0, 1)
-
-    def step(_: Array, carry: Any) -> Any:
-        x, worst, lead = carry
-        margins, back = jax.vjp(lambda x: _margin(logits(x), labels), x)
-        worst = jnp.where((margins > lead)[:, None, None, None], x, worst)
-        direction = jnp.sign(jnp.nan_to_num(back(jnp.ones_like(margins))[0]))
-        return (x + size * direction).clip(least, most), worst, jnp.fmax(margins, lead)
-
-    return lax.fori_loop(0, steps + 1, step, (pixels, pixels, jnp.full(len(pixels), -jnp.inf)))[1]
+_VALUES_AT_ONCE = 2**23  # A search keeps about ten copies of its pixels.
+_NOISE = 0.01  # An attack without the model's gradient may win by this much by chance.
 
 
 class _Substitute(nn.Module):
@@ -60,7 +46,7 @@ class _Substitute(nn.Module):
 def _substitute_for(model: Model, images: np.ndarray) -> Logits:
     """A small plain network that has learned the model's answers, and has none of its gradients."""
     network, optimizer = _Substitute(len(model.class_names)), optax.adam(0.003)
-    answers = model.logits(images).argmax(-1)
+    answers = model.logits(as_levels(images)).argmax(-1)
 
     def logits(params: Any, pixels: Array) -> Any:
         return network.apply(params, model.info.normalized(pixels))
@@ -87,39 +73,69 @@ class Attacker:
     """`source` is the model that the transfer attack is made on. None: a substitute is trained."""
 
     def __init__(self, model: Model, examples: Split, source: Model | None = None) -> None:
-        if model.multilabel:
-            raise errors.UserError("attack needs a model that gives each image one class.")
+        model.require_image_classes("attack")
         shared = [
             (m.class_names, m.info.input_shape, m.multilabel) for m in (model, source or model)
         ]
         if shared[0] != shared[1]:
             raise errors.UserError("--source must have the model's classes and image size.")
         self._images, self._labels = np.asarray(model.info.framed(examples.images)), examples.labels
-        self._target = _logits_of(model)
-        self._source = _logits_of(source) if source else _substitute_for(model, self._images)
-        self._clean = model.logits(self._images).argmax(-1) == self._labels
+        self._victim = Victim(_logits_of(model))
+        self._source = Victim(
+            _logits_of(source) if source else _substitute_for(model, self._images)
+        )
+        self._wrong_classes = len(model.class_names) - 1
+        self._clean = model.logits(as_levels(self._images)).argmax(-1) == self._labels
 
-    def _survivors(self, guide: Logits, epsilon: float, steps: int) -> np.ndarray:
-        @jax.jit
-        def right(images: Array, labels: Array) -> Array:
-            pixels = attacked(guide, images / 255, labels, epsilon, steps)
-            return self._target(pixels).argmax(-1) == labels
-
-        padded = (batches.padded(x, _BATCH) for x in (self._images, self._labels))
-        found = [np.asarray(right(*batch)) for batch in zip(*padded, strict=True)]
-        return self._clean & devices.joined(found, len(self._labels))
+    def _survivors(self, standing: np.ndarray, search: Search) -> np.ndarray:
+        """Of the images that are still `standing`, those that stay right. No other is attacked."""
+        rows, left = np.flatnonzero(standing), standing.copy()
+        size = max(_VALUES_AT_ONCE // self._images[0].size, 8)
+        for start in range(0, len(rows), size):
+            chosen = rows[start : start + size]
+            pixels, labels = self._images[chosen] / np.float32(255), self._labels[chosen]
+            left[chosen] = self._victim.logits(search(pixels, labels)).argmax(-1) == labels
+        return left
 
     def measure(self, epsilon: float, steps: int = STEPS) -> dict[str, Any]:
-        """What `attack --json` prints."""
-        direct = self._survivors(self._target, epsilon, steps)
-        transfer = self._survivors(self._source, epsilon, steps)
+        """What `attack --json` prints. With one step, both networks are attacked by FGSM alone."""
+        victim, source, rng = self._victim, self._source, np.random.default_rng(0)
+        fgsm = functools.partial(adversaries.fgsm, epsilon=epsilon)
+        apgd = functools.partial(adversaries.apgd, epsilon=epsilon, steps=steps, rng=rng)
+        standing, stages = self._clean, {}
+
+        def attack(stage: str, search: Search) -> None:
+            nonlocal standing
+            if standing.any():
+                log.info("%s, on the %d images that are still right.", stage, standing.sum())
+            standing = self._survivors(standing, search)
+            stages[stage] = float(standing.mean())
+
+        def targeted(rank: int, pixels: np.ndarray, labels: np.ndarray) -> np.ndarray:
+            return apgd(victim, pixels, labels, targets=np.argsort(-victim.logits(pixels))[:, rank])
+
+        attack("FGSM", functools.partial(fgsm, victim))
+        if steps > 1:
+            attack("APGD-CE", functools.partial(apgd, victim))
+            for rank in range(1, 1 + min(TARGETS, self._wrong_classes)):
+                attack("APGD-T", functools.partial(targeted, rank))
+        by_gradient = standing.mean()
+        made_on = fgsm if steps == 1 else functools.partial(apgd, stop_early=False)
+        transfer = self._survivors(self._clean, functools.partial(made_on, source))
+        standing = standing & transfer
+        stages["Transfer"] = float(standing.mean())
+        if steps > 1:
+            queries = adversaries.QUERIES * steps // STEPS
+            attack("Square", lambda x, y: adversaries.square(victim, x, y, epsilon, queries, rng))
+        without_gradient = transfer.mean() if steps == 1 else standing.mean()
         return {
-            "accuracy": float(direct.mean()),
+            "accuracy": float(by_gradient if steps == 1 else standing.mean()),
             "clean_accuracy": float(self._clean.mean()),
             "transfer_accuracy": float(transfer.mean()),
-            "worst_accuracy": float((direct & transfer).mean()),
-            "masked_gradients": bool(transfer.mean() < direct.mean() - _NOISE),
+            "worst_accuracy": float(standing.mean()),
+            "stages": stages,
+            "masked_gradients": bool(without_gradient < by_gradient - _NOISE),
             "epsilon": epsilon,
             "steps": steps,
-            "examples": len(direct),
+            "examples": len(standing),
         }

@@ -1,5 +1,6 @@
 """What a network is made of, and what it costs to run."""
 
+import statistics
 import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -7,9 +8,12 @@ from typing import Any, NamedTuple
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+from jax.extend.core import Jaxpr, Literal, jaxprs_in_params
+from jax.interpreters import partial_eval
 
 from widecaps_jax import devices, errors, ops
 from widecaps_jax.models.variables import Variables, count_parameters, initial_variables
+from widecaps_jax.runs.model import Model
 from widecaps_jax.training.calls import Calls
 from widecaps_jax.training.experiment import Experiment
 from widecaps_jax.training.steps import Steps
@@ -38,9 +42,8 @@ def layers(experiment: Experiment) -> list[Layer]:
                 params = params.get(name, {})
             first = jax.tree.leaves(output)[0]
             is_capsules = isinstance(output, tuple)
-            shape = (
-                first.shape[3:] if is_capsules and first.shape[1:3] == (1, 1) else first.shape[1:]
-            )
+            is_dense = is_capsules and set(first.shape[1:-2]) == {1}
+            shape = first.shape[-2:] if is_dense else first.shape[1:]
             found.append(Layer(path[-1], shape, is_capsules, count_parameters(params)))
         return output
 
@@ -50,18 +53,80 @@ def layers(experiment: Experiment) -> list[Layer]:
     return found
 
 
-def forward_flops(network: nn.Module, variables: Variables, shape: tuple[int, ...]) -> float:
-    """XLA's count for one image's logits. The variables may be shapes alone."""
+def _flops_by_xla(jaxpr: Jaxpr) -> float:
+    """It counts the body of a loop once, and of several branches the dearest."""
+    count = len(jaxpr.constvars)
+    shapes = [variable.aval for variable in (*jaxpr.constvars, *jaxpr.invars)]
+    lowered = jax.jit(lambda *x: jax.core.eval_jaxpr(jaxpr, x[:count], *x[count:])).lower(*shapes)
+    counts: Any = lowered.cost_analysis() or lowered.compile().cost_analysis()
+    return counts.get("flops", 0.0)
+
+
+def _flops_of_further_rounds(jaxpr: Jaxpr) -> float:
+    """What XLA's count leaves out. A `fori_loop` with fixed bounds is a scan."""
+    total = 0.0
+    for equation in jaxpr.eqns:
+        inner = list(jaxprs_in_params(equation.params))
+        further = [_flops_of_further_rounds(each) for each in inner]
+        if equation.primitive.name == "scan":
+            inputs = {x: None for x in equation.invars if not isinstance(x, Literal)}
+            alone = jaxpr.replace(
+                constvars=[],
+                invars=list(inputs),
+                outvars=equation.outvars,
+                eqns=[equation],
+                debug_info=jaxpr.debug_info.with_unknown_names(),
+            )
+            a_round = _flops_by_xla(inner[0]) + further[0]
+            total += equation.params["length"] * a_round - _flops_by_xla(alone)
+        else:
+            total += max(further) if equation.primitive.name == "cond" else sum(further)
+    return total
+
+
+def _has_while_loop(jaxpr: Jaxpr) -> bool:
+    return any(
+        equation.primitive.name == "while"
+        or any(map(_has_while_loop, jaxprs_in_params(equation.params)))
+        for equation in jaxpr.eqns
+    )
+
+
+class Flops(NamedTuple):
+    """It is not `exact` if a while loop, whose rounds depend on the values, counts as one round."""
+
+    flops: float
+    exact: bool
+
+
+def counted(network: nn.Module, variables: Variables, shape: tuple[int, ...]) -> Flops:
+    """XLA's count for one image's logits, with every round of a loop. Shapes serve as variables."""
     forward = _forward(network, shape)
     with ops.use_kernels("xla"):
-        lowered = jax.jit(lambda variables: forward(variables).classes.logit).lower(variables)
-    counts: Any = lowered.cost_analysis() or lowered.compile().cost_analysis()
-    return counts["flops"]
+        traced = jax.make_jaxpr(lambda variables: forward(variables).classes.logit)(variables)
+        jaxpr, _ = partial_eval.dce_jaxpr(traced.jaxpr, [True], instantiate=True)
+        flops = _flops_by_xla(jaxpr) + _flops_of_further_rounds(jaxpr)
+    return Flops(flops, not _has_while_loop(jaxpr))
+
+
+def forward_flops(network: nn.Module, variables: Variables, shape: tuple[int, ...]) -> float:
+    return counted(network, variables, shape).flops
 
 
 def flops_of(experiment: Experiment) -> float:
     shape = experiment.info.input_shape
     return forward_flops(experiment.network, experiment.variable_shapes, shape)
+
+
+def latency(model: Model) -> float:
+    """The median seconds from one example on the device to its logits."""
+    logits = jax.jit(lambda variables, x: model.apply(variables, x).classes.logit)
+    example, seconds = jnp.zeros((1, *model.info.input_shape)), []
+    for _ in range(21):
+        start = time.perf_counter()
+        jax.block_until_ready(logits(model.variables, example))
+        seconds.append(time.perf_counter() - start)
+    return statistics.median(seconds[1:])
 
 
 def training_step(experiment: Experiment) -> tuple[int, float]:
@@ -76,7 +141,7 @@ def training_step(experiment: Experiment) -> tuple[int, float]:
         step = calls.compiled(state, inputs)
         for _ in range(3):
             start = time.perf_counter()
-            state, _ = jax.block_until_ready(step(state, *inputs))
+            state, _ = jax.block_until_ready(calls(state, inputs))
             seconds.append((time.perf_counter() - start) / calls.most_steps)
     memory = step.memory_analysis()
     return memory.temp_size_in_bytes + memory.argument_size_in_bytes, min(seconds)

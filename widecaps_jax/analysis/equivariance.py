@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from widecaps_jax import devices, errors, ops
+from widecaps_jax import devices, ops
 from widecaps_jax.analysis.transforms import Affine, warp
 from widecaps_jax.data import Split, batches
 from widecaps_jax.models.variables import initial_variables
@@ -114,11 +114,7 @@ class Probe:
 
 def probe_of(model: Model, examples: Split, untrained: bool = False) -> Probe:
     """`untrained` measures the same network with its initial weights, as a control."""
-    if model.multilabel:
-        raise errors.UserError(
-            "Equivariance is measured on the pose of each image's class, so it needs a model with "
-            "one label an image."
-        )
+    model.require_image_classes("equivariance")
     variables = model.variables
     if untrained:
         variables = initial_variables(model.network, model.info.input_shape, model.config.seed)

@@ -6,8 +6,7 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-from widecaps_jax import errors, files
-from widecaps_jax.analysis import plots
+from widecaps_jax import errors, files, plots
 
 Measured = dict[str, dict[str, Any]]
 _FORMAT_VERSION = 1

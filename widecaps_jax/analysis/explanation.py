@@ -1,112 +1,182 @@
-"""What each primary capsule gave each class."""
+"""Maps of where in an image the evidence for a class lies."""
 
-import jax
+import functools
+import itertools
+from collections.abc import Sequence
+
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from widecaps_jax import errors
-from widecaps_jax.analysis import plots
-from widecaps_jax.layers import HiddenLayer, Output
+from widecaps_jax import errors, plots
+from widecaps_jax.data import preview
+from widecaps_jax.data.scale import as_levels
+from widecaps_jax.layers import Output
 from widecaps_jax.models import CapsuleNetwork
+from widecaps_jax.models.network import cropped
+from widecaps_jax.routing import registry
 from widecaps_jax.routing.base import SHARES
 from widecaps_jax.runs.model import Model
 
-_MOST_MAPS = 6
+_MOST_EXAMPLES = 64
+_CELLS = {1: 32, 2: 8, 3: 4}  # Along each axis, by rank.
 
 
-def _coupling_means(model: Model) -> str:
-    router = getattr(model.network, "router", None)
-    return router.trait("coupling_means") if router else "coupling"
+def check_count(count: int) -> None:
+    if not 0 < count <= _MOST_EXAMPLES:
+        raise errors.UserError(f"One picture holds up to {_MOST_EXAMPLES} images, not {count:,}.")
 
 
 def is_additive(model: Model) -> bool:
-    """Whether the couplings are shares of the logit, even after the attention gate."""
-    gates_activation = model.config.model.attention_gates == "activation"
-    return _coupling_means(model) == SHARES and not gates_activation
-
-
-def can_explain(model: Model, output: Output) -> bool:
-    return isinstance(model.network, CapsuleNetwork) and output.classes.coupling is not None
-
-
-def _handed_down(
-    credit: np.ndarray, coupling: np.ndarray, grid: tuple[int, ...], layer: HiddenLayer
-) -> np.ndarray:
-    """Divides each hidden capsule's credit among its children, by the size of their couplings."""
-    window, stride = (layer.kernel,) * 2 if layer.kernel else grid[:2], layer.stride
-    padding = layer.padding if layer.kernel else "VALID"
-    pads = jax.lax.padtype_to_pads(grid[:2], window, (stride, stride), padding)
-    real = np.pad(np.ones(grid), [*pads, (0, 0)])  # The padding earns nothing.
-    below = np.zeros((len(credit), *real.shape, credit.shape[-1]))
-    for row, column in np.ndindex(credit.shape[1:3]):
-        rows, columns = (
-            slice(i * stride, i * stride + n) for i, n in zip((row, column), window, strict=True)
-        )
-        weights = (np.abs(coupling[:, row, column]) + 1e-12) * real[rows, columns].reshape(-1, 1)
-        shares = (weights / weights.sum(-2, keepdims=True)) @ credit[:, row, column]
-        below[:, rows, columns] += shares.reshape(below[:, rows, columns].shape)
-    (top, _), (left, _) = pads
-    return below[:, top : top + grid[0], left : left + grid[1]]
+    """Whether each logit is a sum of shares of the primary capsules, even after the gate."""
+    network = model.network
+    if not isinstance(network, CapsuleNetwork) or network.router is None or network.hidden:
+        return False
+    if network.readout or len(model.image_shape) != 3:
+        return False
+    gives_shares = registry.resolve(network.router).trait("coupling_means") == SHARES
+    return gives_shares and model.config.model.attention_gates != "activation"
 
 
 def contributions(model: Model, output: Output) -> np.ndarray:
-    """`[images, rows, columns, classes]`, over the primary capsules' grid.
+    """`[images, rows, columns, classes]` over the primary capsules' grid, for an additive model.
 
-    For FM these are shares of the logit, attention gate included, and sum to it (with several
-    labels, to it less the class's learned shift). For other routers they are the couplings or
-    gates, summed over the capsule types.
+    The cells sum to the network's logit; with several labels, to it less the class's learned shift.
     """
-    if not can_explain(model, output):
-        ours = isinstance(model.network, CapsuleNetwork)
-        kind = f"model.routing={model.config.model.routing}" if ours else "a network of your own"
-        raise errors.UserError(f"A model with {kind} has no couplings to explain it by.")
-    credit = np.asarray(output.classes.coupling)
-    if is_additive(model) and output.gate is not None:
-        credit = credit * np.asarray(output.gate)[:, None]
-    if is_additive(model) and (presence := model.variables["params"].get("presence")):
-        credit = credit * np.asarray(presence["scale"])
-    hidden = model.network.hidden
-    names = ["primary", *(f"hidden{i + 1}" for i in range(len(hidden)))]
-    grids = [output.layers[name].activation.shape[1:] for name in names]
-    credit = credit.reshape(len(credit), *grids[-1], -1)
-    for i in reversed(range(len(hidden))):
-        coupling = np.asarray(output.layers[names[i + 1]]._asdict()["coupling"])
-        credit = _handed_down(credit, coupling, grids[i], hidden[i])
-    return credit.sum(3)
+    shares = np.asarray(output.classes.coupling)
+    if output.gate is not None:
+        shares = shares * np.asarray(output.gate)[:, None]
+    if presence := model.variables["params"].get("presence"):
+        shares = shares * np.asarray(presence["scale"])
+    return shares.reshape(*output.layers["primary"].activation.shape, -1).sum(3)
+
+
+def _bands(size: int, cells: int) -> np.ndarray:
+    """`[cells + 1, size]`: how much of each pixel lies in each pair of neighbouring cells.
+
+    The first and the last pair hang over the edge, so that every cell is in two.
+    """
+    cells = min(cells, size)
+    starts, pixels = (np.arange(cells + 1)[:, None] - 1) * size / cells, np.arange(size)
+    return (np.minimum(starts + 2 * size / cells, pixels + 1) - np.maximum(starts, pixels)).clip(0)
+
+
+def occlusion(model: Model, image: np.ndarray, outputs: Sequence[int]) -> np.ndarray:
+    """`[*cells, outputs]`: how much each output falls when a cell of these levels is hidden.
+
+    For a class, that is its log-odds. As in Zeiler and Fergus (2014), a window slides over the
+    example. It covers two cells along each axis, in the median of an image's edge or of a whole
+    signal, and a cell gets the mean of the windows that cover it.
+    """
+    image, rank = np.asarray(image, np.float32), image.ndim - 1
+    edge = np.ones(image.shape[:-1], bool)
+    edge[(slice(1, -1),) * rank] = rank == 1
+    fill, bands = np.median(image[edge], 0), [_bands(n, _CELLS[rank]) for n in image.shape[:-1]]
+    windows = (functools.reduce(np.multiply.outer, each) for each in itertools.product(*bands))
+    hidden = np.array(
+        [image, *(image + w[..., None] * (fill - image) for w in windows)], np.float32
+    )
+    logits = np.concatenate(list(model.quiet().forward(hidden)))
+    evidence = np.stack([model.target.evidence(logits, output) for output in outputs], -1)
+    lost = (evidence[0] - evidence[1:]).reshape(*map(len, bands), -1)
+    for axis in range(rank):
+        lost = (np.delete(lost, 0, axis) + np.delete(lost, -1, axis)) / 2
+    return lost
+
+
+def _draw_maps(
+    axes: Sequence[Axes], image: np.ndarray, maps: np.ndarray, titles: list[str], meaning: str
+) -> None:
+    limit = max(np.abs(maps).max(), 1e-3)  # Rounding errors stay white.
+    if image.ndim == 4:  # The middle slices of a volume, and of its maps at its size.
+        cells = (np.arange(n) * m // n for n, m in zip(image.shape, maps.shape[:3], strict=False))
+        image, maps = preview.slices(image), preview.slices(maps[np.ix_(*cells)])
+    grey, (height, width) = image.mean(-1), image.shape[:2]
+    for axis, values, title in zip(axes, np.moveaxis(maps, -1, 0), titles, strict=True):
+        extent = (-0.5, width - 0.5, height - 0.5, -0.5)
+        drawn = axis.imshow(values, "RdBu_r", vmin=-limit, vmax=limit, extent=extent)
+        if np.ptp(grey) and min(grey.shape) > 1:  # An outline, to find one's way by.
+            axis.contour(grey, [grey.mean()], colors="black", linewidths=0.6)
+        axis.set_title(title)
+    axes[-1].figure.colorbar(drawn, ax=axes[-1], label=meaning, shrink=0.9)
+
+
+def _of_signals(model: Model, signals: np.ndarray, titles: list[str], logits: np.ndarray) -> Figure:
+    """Each signal, with the evidence for its answers beneath it."""
+    captions, meaning = model.target.explained(logits, model.temperature is not None)
+    figure = Figure(figsize=(7.5, 2.9 * len(signals)), layout="constrained")
+    panels = figure.subfigures(len(signals), squeeze=False).ravel()
+    for panel, signal, title, said in zip(panels, signals, titles, captions, strict=True):
+        above, below = panel.subplots(2, sharex=True, height_ratios=(3, 2))
+        above.plot(signal / 255, linewidth=0.9)
+        above.set(
+            title=plots.short(title, 60), ylabel="share of the window", xlim=(0, len(signal) - 1)
+        )
+        for (output, caption), lost in zip(
+            said.items(), occlusion(model, signal, [*said]).T, strict=True
+        ):
+            label = f"{plots.short(model.class_names[output])}: {caption}"
+            below.stairs(
+                lost,
+                np.linspace(0, len(signal) - 1, len(lost) + 1),
+                fill=True,
+                alpha=0.6,
+                label=label,
+            )
+        below.axhline(0, color="black", linewidth=0.5)
+        below.set(xlabel="sample", ylabel=meaning.replace(" if", "\nif"))
+        below.legend(
+            below.patches,
+            [p.get_label() for p in below.patches],
+            loc="center left",
+            bbox_to_anchor=(1, 0.5),
+        )
+    return figure
+
+
+def _of_pictures(pictures: Sequence[np.ndarray], titles: list[str]) -> Figure:
+    figure = Figure(figsize=(4.2, 4.2 * len(pictures)), layout="constrained")
+    for axis, picture, title in zip(
+        figure.subplots(len(pictures), squeeze=False).ravel(), pictures, titles, strict=True
+    ):
+        axis.imshow(picture)
+        axis.set_title(title)
+        axis.set_axis_off()
+    return figure
 
 
 @plots.styled
-def draw(model: Model, images: np.ndarray, titles: list[str]) -> Figure:
-    """A row for each image: itself, and the maps of the predicted class and the runner-up.
+def draw(model: Model, images: np.ndarray, titles: list[str], shares: bool = False) -> Figure:
+    """A row for each example of these levels: itself, and a map for each answer that is explained.
 
-    With several labels an image, there are maps for as many classes as any image was given.
+    With `shares`, an additive model's row goes on with its capsules' shares of those logits. A
+    target whose answer is a picture already shows that.
     """
-    output = model.capsules(images)
-    maps, logits = contributions(model, output), np.asarray(output.classes.logit)
-    probabilities, additive = np.asarray(model.info.probabilities(logits)), is_additive(model)
-    meaning = _coupling_means(model)
-    meaning = "coupling" if meaning == SHARES and not additive else meaning
-    shown = int(np.clip((logits > 0).sum(1).max(), 2, _MOST_MAPS)) if model.multilabel else 2
-    figure = Figure(figsize=(2.4 + 2 * shown, 2.15 * len(images)), layout="constrained")
-    seen = model.network.cropped(model.info.framed(images))
-    rows = figure.subplots(len(images), 1 + shown, squeeze=False)
-    for i, (axes, image) in enumerate(zip(rows, seen, strict=True)):
-        best = np.argsort(-logits[i])[:shown]
-        limit = np.abs(maps[i][..., best]).max() or 1
-        axes[0].imshow(image if image.shape[-1] == 3 else image.mean(-1), "gray", vmin=0, vmax=255)
+    check_count(len(images))
+    if drawn := model.target.drawn(model.forward, images):
+        return _of_pictures(drawn[0], [f"{plots.short(title)}\n{drawn[1]}" for title in titles])
+    images = np.asarray(model.info.framed(images))
+    logits = model.logits(as_levels(images))
+    if images.ndim == 3:
+        return _of_signals(model, images, titles, logits)
+    captions, meaning = model.target.explained(logits, model.temperature is not None)
+    is_added = shares and is_additive(model)
+    added = contributions(model, model.capsules(as_levels(images))) if is_added else None
+    shown, kinds, wide = len(captions[0]), 1 + is_added, 1 if images.ndim == 4 else 1.8
+    size = wide * (1.8 + kinds * (0.6 + 2 * shown)), 2.15 * len(images)
+    figure = Figure(figsize=size, layout="constrained")
+    rows = figure.subplots(len(images), 1 + kinds * shown, squeeze=False)
+    for i, (axes, image, said) in enumerate(zip(rows, images, captions, strict=True)):
+        names = [plots.short(model.class_names[output]) for output in said]
+        axes[0].imshow(preview.viewable(image), "gray", vmin=0, vmax=255)
         axes[0].set_title(plots.short(titles[i]))
-        for axis, label in zip(axes[1:], best, strict=True):
-            colours = (
-                {"cmap": "RdBu_r", "vmin": -limit} if additive else {"cmap": "Reds", "vmin": 0}
-            )
-            extent = axes[0].images[0].get_extent()
-            drawn = axis.imshow(maps[i][..., label], vmax=limit, extent=extent, **colours)
-            grey = image.mean(-1)
-            if np.ptp(grey) and min(grey.shape) > 1:  # An outline, to find one's way by.
-                axis.contour(grey, [grey.mean()], colors="black", linewidths=0.6)
-            score = f"{probabilities[i, label]:.1%}, logit {logits[i, label]:.2f}"
-            axis.set_title(f"{plots.short(model.class_names[label])}\n{score}")
+        heads = [f"{name}\n{x}" for name, x in zip(names, said.values(), strict=True)]
+        _draw_maps(axes[1 : 1 + shown], image, occlusion(model, image, [*said]), heads, meaning)
+        if added is not None:
+            maps, [seen] = added[i][..., [*said]], cropped(image[None], model.config.model.crop)
+            sums = zip(names, maps.sum((0, 1)), strict=True)
+            heads = [f"{name}\ncapsules add {total:.2f}" for name, total in sums]
+            _draw_maps(axes[1 + shown :], np.asarray(seen), maps, heads, SHARES)
         for axis in axes:
             axis.set_axis_off()
-        figure.colorbar(drawn, ax=axes[-1], label=meaning, shrink=0.9)
     return figure

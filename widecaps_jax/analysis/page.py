@@ -8,13 +8,12 @@ import numpy as np
 from matplotlib.figure import Figure
 from PIL import Image
 
-from widecaps_jax import units
-from widecaps_jax.analysis import plots
+from widecaps_jax import plots, units
 from widecaps_jax.data import preview
 
 
 def _address(picture: Figure | np.ndarray) -> str:
-    """A plot or a uint8 image, as what goes in `src`."""
+    """A plot, or an example's levels, as what goes in `src`."""
     if isinstance(picture, Figure):
         png = plots.png(picture)
     else:

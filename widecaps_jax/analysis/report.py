@@ -4,17 +4,17 @@ import flax.linen as nn
 import numpy as np
 from matplotlib.figure import Figure
 
-from widecaps_jax import files
+from widecaps_jax import files, plots
 from widecaps_jax.analysis import (
     equivariance_plots,
     explanation,
     health,
     judged,
     page,
-    plots,
     sheet,
 )
 from widecaps_jax.config import values
+from widecaps_jax.data import preview
 from widecaps_jax.runs import metrics_log, outcomes, stored_preview
 from widecaps_jax.runs.loading import load
 from widecaps_jax.runs.model import Model
@@ -23,17 +23,19 @@ from widecaps_jax.runs.run_folder import RunFolder
 Section = dict[str, object]  # What the template shows under some headings.
 
 
-def _curves(lines: list[metrics_log.Line], select_by: str | None) -> dict[str, Figure]:
+def _curves(
+    lines: list[metrics_log.Line], headline: str, select_by: str | None
+) -> dict[str, Figure]:
     gates = sorted({key for line in lines for key in line if key.startswith("open_gates/")})
-    validated = any("validation_accuracy" in line for line in lines)
+    validated = any(f"validation_{headline}" in line for line in lines)
     chosen = {}
-    if select_by and select_by not in ("accuracy", "loss"):
+    if select_by and select_by not in (headline, "loss"):
         chosen[f"validation {select_by.replace('_', ' ')}"] = {"": f"validation_{select_by}"}
     panels = {
         "loss": {"training": "loss", "validation": "validation_loss"},
-        "accuracy" if validated else "training accuracy": {
-            "training batches": "accuracy",
-            "validation": "validation_accuracy",
+        headline if validated else f"training {headline}": {
+            "training batches": headline,
+            "validation": f"validation_{headline}",
         },
         **chosen,
         "learning rate": {"": "learning_rate"},
@@ -49,13 +51,15 @@ def _curves(lines: list[metrics_log.Line], select_by: str | None) -> dict[str, F
 def _capsules(model: Model, images: np.ndarray) -> Section:
     images = images[: max(2**16 // len(model.class_names), 4)]  # Couplings grow with the classes.
     output, pairs = model.capsules(images), []
-    explained = images[:4] if explanation.can_explain(model, output) else images[:0]
     if output.reconstruction is not None:
-        rebuilt = (255 * np.asarray(output.reconstruction)).round().astype(np.uint8)
-        parts = rebuilt.reshape(len(images), -1, *images.shape[1:]).swapaxes(0, 1)
-        pairs = list(np.concatenate([images, *parts], axis=2)[:12])
+        rebuilt = (255 * np.asarray(output.reconstruction)).clip(0, 255)
+        rebuilt = rebuilt.reshape(len(images), -1, *images.shape[1:])
+        each = zip(images[:12], rebuilt, strict=False)
+        pairs = [
+            np.atleast_3d(np.hstack([*map(preview.viewable, [x, *parts])])) for x, parts in each
+        ]
     return {
-        "explanations": [explanation.draw(model, image[None], ["image"]) for image in explained],
+        "explanations": [explanation.draw(model, image[None], ["example"]) for image in images[:4]],
         "images": len(images),
         "layers": health.layer_health(output),
         "reconstructions": pairs,
@@ -74,24 +78,33 @@ def _equivariance(folder: RunFolder) -> Section | None:
 def _data(folder: RunFolder, names: list[str]) -> Section | None:
     if not (stored := stored_preview.load(folder.path)):
         return None
-    return stored._asdict() | {"sheet": sheet.draw(stored.preview, names)}
+    return stored._asdict() | {"sheet": sheet.draw(stored.preview, stored.row_names or names)}
 
 
 def write_report(
-    folder: RunFolder, routing: str | None = None, network: nn.Module | None = None
+    folder: RunFolder,
+    routing: str | None = None,
+    network: nn.Module | None = None,
+    trust_code: bool = False,
 ) -> None:
-    model, result = load(folder.path, routing=routing, network=network), folder.result()
+    model = load(folder.path, routing=routing, network=network, trust_code=trust_code)
+    result = folder.result()
     seen, names = outcomes.load(folder.path) if result else None, model.class_names
-    options = model.config.train
+    options, sample = model.config.train, seen.sample_images if seen else None
     html = page.render(
         "report.html",
         title=folder.path.name,
         result=result,
+        warnings=[
+            *filter(None, [model.unfinished]),
+            *stored_preview.warnings_of(folder.path, result),
+        ],
         seen=seen,
-        judged=judged.Judged(seen.predictions(names), options.positive_class) if seen else None,
-        mistakes=judged.mistakes(seen, names) if seen else None,
-        curves=_curves(metrics_log.read_lines(folder.path), options.select_by),
-        capsules=_capsules(model, seen.sample_images) if seen else None,
+        judged=judged.Judged(model.info, seen.answers, model.config) if seen else None,
+        curves=_curves(
+            metrics_log.read_lines(folder.path), model.target.headline_metric, options.select_by
+        ),
+        capsules=None if sample is None else _capsules(model, sample),
         equivariance=_equivariance(folder),
         data=_data(folder, names),
         config=values.flatten(model.config),

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from matplotlib.figure import Figure
 
-from widecaps_jax.analysis import plots
+from widecaps_jax import plots
 from widecaps_jax.data import preview
 
 _TILE_INCHES, _GAP, _SPLIT_GAP = 0.62, 0.08, 0.35  # The gaps are in tiles.
@@ -15,7 +15,7 @@ _TILE_INCHES, _GAP, _SPLIT_GAP = 0.62, 0.08, 0.35  # The gaps are in tiles.
 @plots.styled
 def draw(shown: preview.Preview, class_names: Sequence[str]) -> Figure:
     classes, splits = np.unique(shown.labels).tolist(), list(dict.fromkeys(shown.splits.tolist()))
-    bands, (height, width) = shown.images.shape[3], preview.viewable(shown.images[0]).shape[:2]
+    bands, (height, width) = shown.images.shape[-1], preview.viewable(shown.images[0]).shape[:2]
     high, wide = height / max(height, width), width / max(height, width)
     starts, right = [], 0.0
     for split in splits:
@@ -24,6 +24,7 @@ def draw(shown: preview.Preview, class_names: Sequence[str]) -> Figure:
         right += _SPLIT_GAP
     step = max(high + _GAP, 0.3)
     inches = _TILE_INCHES * (1 if bands in (1, 3) else min(math.sqrt(bands) * 0.7, 3))
+    inches = 1.5 if shown.images.ndim != 4 or len(class_names) == 1 else inches
     size = (max(right * inches + 1.8, 5), len(classes) * step * inches + 0.75)
     figure = Figure(figsize=size, layout="constrained")
     axis = figure.subplots()
@@ -42,8 +43,8 @@ def draw(shown: preview.Preview, class_names: Sequence[str]) -> Figure:
     axis.set_facecolor("#dfe6ee")  # So that a white image has an edge.
     axis.tick_params(length=0)
     axis.spines[:].set_visible(False)
-    caption = f"Images of {'×'.join(map(str, shown.images.shape[1:]))}, before augmentation"
-    caption += "" if bands in (1, 3) else "; a tile for each band"
+    caption = "Before augmentation" + "; the middle slices" * (shown.images.ndim == 5)
+    caption += "" if bands in (1, 3) or shown.images.ndim == 3 else "; a tile for each band"
     caption += f"; {len(classes)} of {len(class_names):,} classes" * (
         len(classes) < len(class_names)
     )

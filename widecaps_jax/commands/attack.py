@@ -7,7 +7,6 @@ from widecaps_jax import errors
 from widecaps_jax.analysis import attacks
 from widecaps_jax.analysis.examples import examples_for
 from widecaps_jax.commands import common
-from widecaps_jax.log import log
 from widecaps_jax.runs.loading import load
 
 
@@ -33,17 +32,20 @@ def run(
     found = attacks.Attacker(trained, chosen, other).measure(epsilon, steps)
     if json:
         print(dumps(found))
-    else:
-        titles = {
-            "clean_accuracy": "None",
-            "accuracy": "FGSM" if steps == 1 else f"PGD, {steps} steps",
-            "transfer_accuracy": f"The same, made on {source or 'a substitute'}",
-            "worst_accuracy": "The worse of the two, image by image",
-        }
-        header = [f"Attack within {epsilon:g}, on {found['examples']:,} images", "Accuracy"]
-        common.print_table([header, *([name, f"{found[k]:.2%}"] for k, name in titles.items())])
+        return
+    titles = {
+        "APGD-CE": f"APGD-CE, {steps} steps",
+        "APGD-T": "APGD-T, towards each of the likeliest wrong classes",
+        "Transfer": f"Transfer from {source or 'a substitute'}",
+        "Square": "Square, without gradients",
+    }
+    rows = {"None": found["clean_accuracy"]}
+    rows |= {titles.get(stage, stage): left for stage, left in found["stages"].items()}
+    print(
+        f"Accuracy {found['accuracy']:.2%} on {found['examples']:,} images, under "
+        f"{'FGSM' if steps == 1 else 'attack'} within {epsilon:g}\n"
+    )
+    header = ["Attacks, one after another", "Still right"]
+    common.print_table([header, *([name, f"{left:.2%}"] for name, left in rows.items())])
     if found["masked_gradients"]:
-        log.warning(
-            "The attack made on another network did more harm than the one on this model's own "
-            "gradients, so those mislead. The model is at most as robust as the lowest figure."
-        )
+        print("\nThis model's gradients mislead: attacks that do not use them did more harm.")

@@ -1,6 +1,6 @@
 """`check-routing`: the conformance checks. Exits with 1 if any fails."""
 
-from widecaps_jax import routing
+from widecaps_jax import routing, text
 
 
 def run(paths: list[str]) -> int:
@@ -12,7 +12,8 @@ def run(paths: list[str]) -> int:
             print(f"  ok       {name}")
         for name in result.skipped:
             print(f"  skipped  {name}")
-        for name, problem in result.failures.items():
-            print(f"  FAILED   {name}: {problem}")
+        for problem in dict.fromkeys(result.failures.values()):
+            names = [name for name, found in result.failures.items() if found == problem]
+            print(f"  FAILED   {', '.join(names)}: {text.one_line(problem)}")
         failed |= bool(result.failures)
     return int(failed)

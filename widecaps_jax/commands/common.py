@@ -1,12 +1,12 @@
 """What several commands share."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from ml_collections import ConfigDict
 
-from widecaps_jax import errors, text
+from widecaps_jax import errors, files, text
 from widecaps_jax.config import load_config, values
 from widecaps_jax.data.source import Source
 
@@ -16,18 +16,35 @@ def parsed(overrides: Mapping[str, str] | None) -> dict[str, Any]:
 
 
 def config_from(spec: str, overrides: Mapping[str, str] | None) -> ConfigDict:
-    return values.updated(load_config(spec), parsed(overrides))
+    """`spec` may also be a run folder, which gives the config that it stored."""
+    changes = parsed(overrides)
+    if Path(spec, "config.json").is_file():
+        from widecaps_jax.runs.loading import config_of
+
+        config = values.updated(config_of(spec), changes)
+    else:
+        config = values.updated(load_config(spec), changes)
+    if config.model.network:
+        from widecaps_jax.config import build
+
+        build.refuse_unused(config, changes)
+    return config
 
 
-def image_paths(paths: Sequence[str]) -> Iterator[str]:
-    """The files as they were named, and the images under each folder."""
+def input_files(paths: Sequence[str]) -> dict[str, str]:
+    """The files as they were named, and those under each folder, each with its name below that."""
+    found = {}
     for path in paths:
         if not Path(path).is_dir():
-            yield path
-        elif images := Source(Path(path)).images:
-            yield from (str(Path(path, name)) for name in images)
-        else:
+            found[path] = Path(path).name
+            continue
+        source = Source(Path(path))
+        arrays = [name for name in source.files if name.endswith(".npy")]
+        if not (names := source.images or arrays):
             raise errors.UserError(f"The folder {path} holds no images.")
+        found |= {str(Path(path, name)): name for name in names}
+    files.note_inputs(found)
+    return found
 
 
 def print_table(rows: Sequence[Sequence[object]], left: int = 1) -> None:

@@ -28,6 +28,4 @@ def run(
     crossval.train(chosen, folder)
     result, table = crossval_report.write(folder)
     print(dumps(result, indent=2) if json else table.rstrip())
-    for warning in result["warnings"]:
-        log.warning("%s", warning)
     log.info("The report is %s.", folder / "report.html")

@@ -17,10 +17,11 @@ def run(
     examples: int = equivariance.EXAMPLES,
     routing: str | None = None,
     overrides: Mapping[str, str] | None = None,
+    trust_code: bool = False,
 ) -> None:
-    folder, model = RunFolder(workdir), load(workdir, routing=routing)
+    folder, model = RunFolder(workdir), load(workdir, routing=routing, trust_code=trust_code)
     subjects = {"trained": model, "untrained": model} | (
-        {"baseline": load(baseline)} if baseline else {}
+        {"baseline": load(baseline, trust_code=trust_code)} if baseline else {}
     )
     measured = {}
     for name, subject in subjects.items():

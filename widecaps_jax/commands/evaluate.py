@@ -1,42 +1,30 @@
-"""`eval`: the figures with their intervals, those of each class, and the confusion matrix."""
+"""`eval`: the metrics with their intervals, and those of each class or number."""
 
+import sys
 from collections.abc import Mapping
 from json import dumps
 from pathlib import Path
 
 from widecaps_jax import errors, files, text
-from widecaps_jax.analysis import scores
-from widecaps_jax.analysis.examples import examples_for
+from widecaps_jax.analysis import examples
 from widecaps_jax.commands import common
-from widecaps_jax.runs import evaluation
+from widecaps_jax.log import caveats
+from widecaps_jax.runs import outcomes
 from widecaps_jax.runs.loading import load
-from widecaps_jax.runs.predictions import Predictions
+from widecaps_jax.runs.model import Model
+from widecaps_jax.targets.answers import Scores
+from widecaps_jax.targets.base import Detail
 
 
-def _print_confusions(scored: evaluation.Scores) -> None:
-    names = [entry["name"] for entry in scored["classes"]]
-    if len(names) > scores.LARGEST_MATRIX:
-        rows = scores.commonest_confusions(scored)
-        common.print_table([["True class", "Predicted", "Images"], *rows], left=2)
-    else:
-        matrix = [[f"{i}: {names[i]}", *counts] for i, counts in enumerate(scored["confusion"])]
-        common.print_table([["True \\ predicted", *range(len(names))], *matrix])
-
-
-def _print(scored: evaluation.Scores) -> None:
-    low, high = scored["interval_95"]
-    print(
-        f"Accuracy {scored['accuracy']:.2%} on {scored['examples']:,} images "
-        f"(95% interval {low:.2%} to {high:.2%})"
-    )
-    print(f"Balanced accuracy {scored['balanced_accuracy']:.2%}\n")
-    header, _, *rows = scores.overall_table(scored)
+def _print(model: Model, scores: Scores) -> None:
+    target = model.target
+    print(*target.headline(scores, model.info.noun), "", sep="\n")
+    header, _, *rows = target.overall_table(scores)
     common.print_table([header, *rows])
-    print("", *map(text.one_line, scores.method(scored)), "", sep="\n")
-    common.print_table(scores.class_table(scored))
-    if not scored["multilabel"]:
+    print("", *map(text.one_line, target.method(scores)), sep="\n")
+    for table in target.tables(scores, intervals=False).values():
         print()
-        _print_confusions(scored)
+        common.print_table(table)
 
 
 def run(
@@ -50,15 +38,17 @@ def run(
 ) -> None:
     if out and Path(out).suffix.lower() != ".csv":
         raise errors.UserError(f"eval writes a table, so --out must end in .csv, unlike {out}.")
-    trained = load(model, routing=routing, trust_code=trust_code)
-    examples = examples_for(trained, data, common.parsed(overrides))
-    found = Predictions.of(
-        trained.logits(examples.images), examples, trained.class_names, bool(out)
-    )
-    if out:
-        files.write_output(Path(out), found.as_csv())
-    scored = evaluation.score(found, trained.config.train.positive_class)
+    with caveats() as warnings:
+        trained = load(model, routing=routing, trust_code=trust_code)
+        chosen = examples.screened_for(trained, data, common.parsed(overrides))
+        answers = trained.answers(chosen.examples, Detail.all_outputs if out else Detail.usual)
+    extra = {"warning": [trained.unfinished] * len(answers)} if trained.unfinished else {}
+    if out and (content := outcomes.predictions_csv(trained.target, answers, **extra)):
+        files.write_output(Path(out), content)
+    scores = examples.scores_of(trained, answers, chosen, warnings)
     if json:
-        print(dumps(scored))
+        print(dumps(scores))
     else:
-        _print(scored)
+        _print(trained, scores)
+        for warning in () if sys.stdout.isatty() else warnings:  # A terminal has shown them.
+            print(f"\nWarning: {text.one_line(warning)}")

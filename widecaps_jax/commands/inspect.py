@@ -4,24 +4,14 @@ from collections.abc import Mapping
 from json import dumps
 from pathlib import Path
 
-import numpy as np
-
-from widecaps_jax import errors, files, text
+from widecaps_jax import errors, files
 from widecaps_jax.commands import common
 from widecaps_jax.config import default_config, load_config, values
-from widecaps_jax.data import Dataset, description, preview
+from widecaps_jax.data import description
 from widecaps_jax.log import log
 from widecaps_jax.runs import datasets
 
 _LISTED_CLASSES = 200
-
-
-def _is_an_example(path: Path, dataset: Dataset) -> bool:
-    names = (
-        name for split in dataset.splits.values() if split.files is not None for name in split.files
-    )
-    whole = path.expanduser().absolute().as_posix()
-    return path.expanduser().exists() and any(whole.endswith(f"/{name}") for name in names)
 
 
 def run(
@@ -39,29 +29,32 @@ def run(
         )
     if out and Path(out).suffix.lower() != ".png":
         raise errors.UserError(f"--out must name a .png file, not {out}.")
-    dataset, _ = datasets.load_for(chosen)
-    if out and _is_an_example(Path(out), dataset):
-        raise errors.UserError(f"--out={out} is one of the images. Name another file.")
-    summary = description.summary(dataset)
-    warnings = [*description.class_warnings(dataset), *description.leak_warnings(dataset)]
+    dataset, info = datasets.load_for(chosen)
+    assert info.table is not None
+    target, (doubtful, warnings) = info.target, info.table.doubts()
+    counts = target.counts(dataset)
+    warnings += [*target.warnings(dataset), *description.leak_warnings(dataset)]
     if json:
-        print(dumps(summary | {"warnings": warnings}))
-    else:
-        headline, _, *details = description.describe(dataset)
-        counts = np.array(list(summary["class_counts"].values())).T.tolist()
-        rows = [[text.one_line(n), *c] for n, c in zip(dataset.class_names, counts, strict=True)]
-        print(headline, *details, sep="\n", end="\n\n")
-        common.print_table(
-            [["Class", *map(str.capitalize, dataset.splits)], *rows[:_LISTED_CLASSES]]
+        print(
+            dumps(
+                description.summary(dataset)
+                | doubtful
+                | {"class_counts": counts, "warnings": warnings}
+            )
         )
+    else:
+        print(*description.describe(dataset, target.describe(dataset)), sep="\n")
+    if counts and not json:
+        rows = list(zip(dataset.class_names, *counts.values(), strict=True))
+        print()
+        common.print_table([["Class", *map(str.capitalize, counts)], *rows[:_LISTED_CLASSES]])
         if len(rows) > _LISTED_CLASSES:
             print(f"and {len(rows) - _LISTED_CLASSES:,} more classes, which --json lists")
     for warning in warnings:
         log.warning("%s", warning)
     if out:
-        from widecaps_jax.analysis import plots, sheet  # Matplotlib is slow to import.
+        from widecaps_jax import plots  # Matplotlib is slow to import.
+        from widecaps_jax.analysis import sheet
 
-        files.write_output(
-            Path(out), plots.png(sheet.draw(preview.of(dataset), dataset.class_names))
-        )
+        files.write_output(Path(out), plots.png(sheet.draw(*target.preview(dataset))))
         log.info("Wrote %s.", out)

@@ -1,39 +1,33 @@
-"""`predict`: a CSV row for each image, or for each of its most likely classes."""
+"""`predict`: a CSV row for each answer; or with masks, a file for each input."""
 
-import itertools
 import sys
-
-import numpy as np
 
 from widecaps_jax import errors, text
 from widecaps_jax.commands import common
-from widecaps_jax.data import decode
 from widecaps_jax.runs.loading import load
-
-_CHUNK = 256
 
 
 def run(
     model: str,
     paths: list[str],
     top_k: int | None = None,
+    out: str | None = None,
     routing: str | None = None,
     trust_code: bool = False,
 ) -> int:
     trained = load(model, routing=routing, trust_code=trust_code)
-    if top_k is None and not trained.multilabel:  # Several labels each have their own answer.
-        top_k = 1
-    images, status = common.image_paths(paths), 0
+    target, status = trained.target, 0
     kept = "" if sys.stdout.isatty() else "\r\n\t"  # A file gets names as they are, in quotes.
-    print("path,label,probability")
-    while chunk := list(itertools.islice(images, _CHUNK)):
-        decoded = decode.decode_chunk(list(chunk), trained.image_shape, trained.info.scale)
-        for failure in decoded.failures.values():
-            print(f"Error: cannot read {text.one_line(failure)}", file=sys.stderr)
-            status = errors.UserError.exit_status
-        readable = [path for i, path in enumerate(chunk) if i not in decoded.failures]
-        for path, probabilities in zip(readable, trained.predict(decoded.pixels), strict=True):
-            for label in np.argsort(-probabilities, kind="stable")[:top_k]:
-                cells = (text.one_line(cell, kept) for cell in (path, trained.class_names[label]))
-                print(text.csv_line([*cells, f"{probabilities[label]:.6f}"]))
+    rows = target.predict_files(
+        trained.forward, trained.intake, common.input_files(paths), out, top_k
+    )
+    header = ["path", *target.predicted_header(trained.temperature is not None)]
+    for i, row in enumerate(rows):
+        if not i:
+            print(text.csv_line(map(text.one_line, header)))
+        if isinstance(row, errors.UserError):
+            print(f"Error: {text.one_line(str(row))}", file=sys.stderr)
+            status = row.exit_status
+        else:
+            print(text.csv_line(text.one_line(cell, kept) for cell in row))
     return status

@@ -14,7 +14,7 @@ from widecaps_jax.units import duration
 def run(config: str, overrides: Mapping[str, str] | None = None) -> None:
     experiment = experiments.prepare(common.config_from(config, overrides), download=False)
     options = experiment.config
-    print(description.describe(experiment.dataset)[0], end="\n\n")
+    print(description.headline(experiment.dataset), end="\n\n")
     rows: list[list[object]] = [["Layer", "Output", "Capsules", "Parameters"]]
     for layer in cost.layers(experiment):
         capsules = f"{math.prod(layer.shape[:-1]):,}" if layer.has_capsules else ""
@@ -23,10 +23,15 @@ def run(config: str, overrides: Mapping[str, str] | None = None) -> None:
         )
     common.print_table(rows, left=2)
     print(f"\nParameters: {experiment.parameters:,}")
-    print(f"Routing: {options.model.routing}; loss: {options.loss.name}")
+    print(f"Routing: {experiment.routing}; loss: {options.loss.name}")
+    flops, exact = cost.counted(
+        experiment.network, experiment.variable_shapes, experiment.info.input_shape
+    )
     print(
-        f"FLOPs: {cost.flops_of(experiment) / 1e6:,.1f} M an image forward, about 3 times "
-        "that to train",
+        f"FLOPs: {flops / 1e6:,.1f} M an image forward, about 3 times that to train"
+        if exact
+        else f"FLOPs: unknown, since a while loop's rounds depend on the image. With one round, "
+        f"{flops / 1e6:,.1f} M an image forward",
         flush=True,
     )
     memory, seconds = cost.training_step(experiment)

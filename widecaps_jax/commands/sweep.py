@@ -28,11 +28,13 @@ def run(
     sweep: str | None = None,
     shard: str | None = None,
     equivariance: bool = False,
+    baseline: str | None = None,
 ) -> int:
     chosen = grid.load_grid(sweep) if sweep else grid.Grid()
     chosen.config = config or chosen.config
     chosen.over.update(map(grid.parse_over, over))
     cells, folder = chosen.cells(common.parsed(overrides)), Path(workdir).expanduser()
+    baseline = summary.checked_baseline(baseline or chosen.baseline, [cell.keys for cell in cells])
     names = dict.fromkeys([*chosen.measures, *["equivariance"] * equivariance])
     if unknown := sorted(names.keys() - measures.BY_NAME.keys()):
         raise errors.unknown_name("entry of TAKE:", unknown[0], measures.BY_NAME)
@@ -40,5 +42,5 @@ def run(
     failures = runner.run_cells(
         cells[part_of(shard, folder)], folder, taken, Search.of(chosen.search)
     )
-    print(summary.write(folder), end="")
+    print(summary.write(folder, baseline), end="")
     return int(failures > 0)

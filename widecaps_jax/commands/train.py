@@ -1,12 +1,15 @@
-"""The default command: train, test, and print the result as JSON."""
+"""The default command: train, test, and print the result."""
 
-import json
+import sys
 from collections.abc import Mapping
+from json import dumps
 from pathlib import Path
+from typing import Any
 
 from widecaps_jax import text
 from widecaps_jax.commands import common
 from widecaps_jax.config import loading, schema
+from widecaps_jax.units import duration
 
 
 def default_workdir(spec: str, overrides: Mapping[str, str], has_own_data: bool) -> Path:
@@ -20,6 +23,28 @@ def default_workdir(spec: str, overrides: Mapping[str, str], has_own_data: bool)
     return Path("runs", text.slug("-".join(filter(None, parts)))[:200])
 
 
+def _for_a_person(result: Mapping[str, Any], workdir: Path) -> list[str]:
+    from widecaps_jax.runs.run_folder import RunFolder
+
+    folder = RunFolder(workdir)
+    split = "test" if "test_examples" in result else "validation"
+    metrics = folder.record().info.target.METRICS
+    lines = [
+        f"{'Finished' if result['finished'] else 'Stopped'} after {result['steps']:,} steps, in "
+        f"{duration(result['seconds'])}."
+    ]
+    for name in [name for name in metrics if f"{split}_{name}" in result][:3]:
+        metric, key = metrics[name], f"{split}_{name}"
+        ends = [result[f"{key}_{end}"] for end in ("low", "high") if f"{key}_{end}" in result]
+        interval = f" (95% interval {metric.between(ends)})" if ends else ""
+        lines.append(f"{metric.title} on the {split} split: {metric.shown(result[key])}{interval}")
+    if count := len(result.get("warnings", ())):
+        lines.append(f"Warnings: {count}. They stand above, and in the report.")
+    return (
+        lines + [f"The report is {workdir / folder.report_path.name}"] * folder.report_path.exists()
+    )
+
+
 def run(
     config: str,
     overrides: Mapping[str, str] | None = None,
@@ -28,6 +53,7 @@ def run(
     num_processes: int | None = None,
     process_id: int | None = None,
     host_timeout: int = 100,
+    json: bool = False,
 ) -> None:
     chosen = common.config_from(config, overrides)  # Mistakes here need not wait for JAX.
     from widecaps_jax import api, devices
@@ -35,9 +61,13 @@ def run(
     from widecaps_jax.training.run import train
 
     hosts.join(coordinator, num_processes, process_id, host_timeout)
+    workdir = workdir or (config if Path(config, "config.json").is_file() else None)
     folder = workdir or default_workdir(config, overrides or {}, bool(chosen.data.name))
     with hosts.loss_explained():
         result = train(chosen, folder)
-    if devices.is_first_host():
-        print(json.dumps(result, indent=2), flush=True)
+    is_for_a_person = sys.stdout.isatty() and not json
+    if devices.is_first_host() and not is_for_a_person:
+        print(dumps(result, indent=2), flush=True)
     api.add_report(result, folder)
+    if devices.is_first_host() and is_for_a_person:
+        print(*map(text.one_line, _for_a_person(result, Path(folder))), sep="\n")

@@ -1,4 +1,4 @@
-"""Fills in what a config leaves to the data: strides, batch size and length."""
+"""Fills in what a config leaves to the data: kernels, strides, batch size and length."""
 
 import math
 from typing import Any
@@ -11,6 +11,25 @@ from widecaps_jax.models.hub import Layout
 _LARGEST_GRID = 36  # Positions of primary capsules.
 _LARGEST_PRETRAINED_GRID = 64
 _SMALLEST_SIDE = 3
+FOR_IMAGES = {
+    "model.stem_kernel": 3,
+    "model.block_kernel": 3,
+    "model.share_votes": False,
+    "augment.shift": 2,
+    "augment.min_crop_area": 1.0,
+}
+
+
+def _by_rank(size: tuple[int, ...]) -> dict[str, Any]:
+    """A signal's kernels have as many weights as an image's, and its patterns may lie anywhere.
+
+    A short row of numbers is more likely a set of measurements, and is left in place.
+    """
+    if len(size) > 1:
+        return FOR_IMAGES
+    kernels = dict.fromkeys(("model.stem_kernel", "model.block_kernel"), 9)
+    moves = {"augment.shift": size[0] // 32, "augment.min_crop_area": 0.7 if size[0] >= 64 else 1.0}
+    return kernels | moves | {"model.share_votes": size[0] >= 64}
 
 
 def _strides(config: ConfigDict, size: tuple[int, ...]) -> dict[str, Any]:
@@ -43,13 +62,19 @@ def _strides(config: ConfigDict, size: tuple[int, ...]) -> dict[str, Any]:
 
 
 def adapted(
-    config: ConfigDict, image_shape: tuple[int, ...], examples: int, devices: int
+    config: ConfigDict,
+    image_shape: tuple[int, ...],
+    examples: int,
+    devices: int,
+    most_batch: int = 128,
 ) -> ConfigDict:
-    seen = tuple(min(side, config.model.crop or side) for side in image_shape[:2])
-    changes = _strides(config, seen)
+    """`examples` are those of an epoch."""
+    seen = tuple(min(side, config.model.crop or side) for side in image_shape[:-1])
+    changes = {key: value for key, value in _by_rank(seen).items() if config[key] is None}
+    changes |= _strides(config, seen)
     unit = devices * config.train.accumulation_steps
     # At least 16 steps an epoch, where the data allows it.
-    suited = min(max(2 ** int(math.log2(max(examples / 16, 1))), 16), 128, examples)
+    suited = min(max(2 ** int(math.log2(max(examples / 16, 1))), 16), most_batch, examples)
     batch = changes["train.batch_size"] = config.train.batch_size or max(suited // unit, 1) * unit
     if config.train.epochs is None:  # Small sets need many passes, large ones few.
         steps_per_epoch = max(examples // batch, 1)

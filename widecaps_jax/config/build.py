@@ -1,40 +1,65 @@
-"""The one place where a config becomes objects: the network, and the recipe that trains it."""
+"""Where a config becomes a network."""
 
 import functools
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import TypeVar
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-import optax
 from ml_collections import ConfigDict
 
-from widecaps_jax import errors, layers, losses, parts
-from widecaps_jax.config import objective
-from widecaps_jax.data import Dataset
+from widecaps_jax import errors, layers, losses, models, parts
+from widecaps_jax.config import schema, values
 from widecaps_jax.layers.blocks import BLOCKS
 from widecaps_jax.models import Backbone, CapsuleNetwork, hub
 from widecaps_jax.models.own import OwnNetwork
-from widecaps_jax.recipes import optimizers, schedules
-from widecaps_jax.recipes.augment import Augmentation
-from widecaps_jax.recipes.recipe import Recipe
-from widecaps_jax.routing import Routed, registry
+from widecaps_jax.ops import twins
+from widecaps_jax.routing import registry
 from widecaps_jax.routing.spec import RouterSpec
+from widecaps_jax.targets import Target
+from widecaps_jax.targets.classes import Classes
 
 T = TypeVar("T")
 CodeByKey = Mapping[str, parts.Code]  # Stored copies, to be run in the place of the files named.
 
 
-def _offered(function: Callable[..., T], **options: object) -> Callable[..., T]:
+def offered(function: Callable[..., T], **options: object) -> Callable[..., T]:
     """A part gets those options that it names."""
     named = inspect.signature(function).parameters
     return functools.partial(function, **{k: v for k, v in options.items() if k in named})
 
 
+def _network_class(config: ConfigDict, code: CodeByKey | None) -> type[nn.Module]:
+    name, stored = config.model.network, (code or {}).get("model.network")
+    return parts.find("network", name, models.BUILT_IN, stored)
+
+
+def _takes_router(kind: type[nn.Module]) -> bool:
+    """A user's field `router` with a default keeps that default."""
+    field = inspect.signature(kind).parameters.get("router")
+    return field is not None and (field.default is field.empty or kind in models.BUILT_IN.values())
+
+
+def refuse_unused(config: ConfigDict, keys: Iterable[str]) -> None:
+    """For the keys that the user has set by hand: `model.network` makes most of them idle."""
+    if not config.model.network:
+        return
+    used = ["model.network", "model.crop", "model.standardize"]
+    used += ["model.routing"] * _takes_router(_network_class(config, None))
+    sections = ("model.", "train.remat", "train.freeze_backbone", "optimizer.backbone_rate")
+    if idle := [key for key in keys if key.startswith(sections) and not key.startswith((*used,))]:
+        raise errors.UserError(
+            f"{idle[0]} has no effect on model.network={config.model.network}. Its own fields are "
+            f"set as {schema.NETWORK_OPTIONS}.NAME."
+        )
+
+
 def router_of(config: ConfigDict, code: CodeByKey | None = None) -> RouterSpec | None:
     model = config.model
+    if model.network and not _takes_router(_network_class(config, code)):
+        return None
     if model.routing != registry.NO_CAPSULES:
         options = model.routing_options.to_dict()
         return registry.resolve(model.routing, options, (code or {}).get("model.routing"))
@@ -53,8 +78,15 @@ def loss_of(config: ConfigDict, router: RouterSpec | None) -> str:
 
 
 def compute_dtype(config: ConfigDict) -> jnp.dtype:
-    automatic = "float32" if jax.default_backend() == "cpu" else "bfloat16"
-    return jnp.dtype(automatic if config.train.dtype == "auto" else config.train.dtype)
+    """On a CPU, `auto` is bfloat16 only for wide residual networks: narrow ones gain nothing."""
+    if config.train.dtype != "auto":
+        return jnp.dtype(config.train.dtype)
+    model = config.model
+    is_wide = (
+        not model.network and model.backbone == "residual" and max(model.widths, default=0) >= 128
+    )
+    is_faster = jax.default_backend() != "cpu" or (is_wide and twins.has_fast_bfloat16())
+    return jnp.dtype("bfloat16" if is_faster else "float32")
 
 
 def _backbone(config: ConfigDict, code: CodeByKey) -> nn.Module:
@@ -64,7 +96,7 @@ def _backbone(config: ConfigDict, code: CodeByKey) -> nn.Module:
             m.backbone_layout, m.backbone_size, m.backbone_grid, config.train.remat
         )
     kind = parts.find("backbone", m.backbone, {"residual": Backbone}, code.get("model.backbone"))
-    backbone = _offered(
+    backbone = offered(
         kind,
         stem_widths=m.stem_widths,
         stem_strides=m.stem_strides,
@@ -82,28 +114,54 @@ def _backbone(config: ConfigDict, code: CodeByKey) -> nn.Module:
         skip=m.skip,
         stochastic_depth=m.stochastic_depth,
         symmetry=m.symmetry,
+        block_kernel=m.block_kernel,
     )
-    return _made(f"backbone {m.backbone!r}", backbone, nn.Module)
+    return made(f"backbone {m.backbone!r}", backbone, nn.Module)
 
 
-def _made(what: str, make: Callable[..., T], kind: type, *arguments: object) -> T:
+def made(what: str, make: Callable[..., T], kind: type, *arguments: object) -> T:
     try:
         inspect.signature(make).bind(*arguments)
     except TypeError as error:
         raise errors.UserError(f"The {what} cannot be made: {error}.") from error
-    if not isinstance(made := make(*arguments), kind):
-        raise errors.UserError(f"The {what} must give a {kind.__name__}, not {made!r}.")
-    return made
+    if not isinstance(part := make(*arguments), kind):
+        raise errors.UserError(f"The {what} must give a {kind.__name__}, not {part!r}.")
+    return part
+
+
+def _named_network(config: ConfigDict, outputs: int, code: CodeByKey | None) -> nn.Module:
+    kind, name = _network_class(config, code), config.model.network
+    options, fields = (
+        values.flatten(config.model.network_options),
+        inspect.signature(kind).parameters,
+    )
+    known = fields.keys() - {"parent", "name", "num_classes"}
+    if unknown := sorted(options.keys() - known):
+        raise errors.unknown_name(f"option of the network {name!r}:", unknown[0], known)
+    if _takes_router(kind):
+        if "router" in options or config.model.routing == registry.NO_CAPSULES:
+            raise errors.UserError(f"The network {name!r} needs a router in model.routing.")
+        options["router"] = router_of(config, code)
+    return made(f"network {name!r}", offered(kind, num_classes=outputs, **options), nn.Module)
 
 
 def build_network(
-    config: ConfigDict, num_classes: int, code: CodeByKey | None = None, multilabel: bool = False
-) -> CapsuleNetwork:
+    config: ConfigDict, target: Target | int, code: CodeByKey | None = None
+) -> nn.Module:
+    """`target` may be a number of classes."""
+    target = Classes([*map(str, range(target))]) if isinstance(target, int) else target
+    num_classes = len(target.names)
+    if config.model.network:
+        network = _named_network(config, num_classes, code)
+        dtype = None if parts.is_own(config.model.network) else compute_dtype(config)
+        return wrap_network(config, network, target).clone(
+            crop=config.model.crop, standardize=config.model.standardize, dtype=dtype
+        )
     m, router = config.model, router_of(config, code)
     count = len(m.hidden_types)
     kernels, strides = m.hidden_kernels or (0,) * count, m.hidden_strides or (1,) * count
     gates_logit = None if m.attention_gates is None else m.attention_gates == "logit"
-    scales = {"one": False, "root": True, "by_loss": bool(router and router.loss == "margin")}
+    scales = {"one": False, "root": True}
     return CapsuleNetwork(
         num_classes=num_classes,
         backbone=_backbone(config, code or {}),
@@ -138,90 +196,15 @@ def build_network(
         dtype=compute_dtype(config),
         scale_votes=scales.get(m.vote_scale),
         control=m.control,
-        presence=objective.presence(router) if multilabel else None,
         symmetry=m.symmetry,
         class_votes=m.class_votes,
         crop=m.crop,
         standardize=m.standardize,
         parts=2 if config.data.task == "overlap" else 1,
+        **target.network_fields(router, None),
     )
 
 
-def wrap_network(
-    config: ConfigDict, network: nn.Module, num_classes: int, multilabel: bool
-) -> OwnNetwork:
-    return OwnNetwork(network, num_classes, multilabel, config.loss.name == "margin")
-
-
-def build_schedule(config: ConfigDict, steps_per_epoch: int) -> optax.Schedule:
-    options, total = config.optimizer, steps_per_epoch * config.train.epochs
-    return schedules.make_schedule(
-        options.schedule,
-        options.learning_rate,
-        total=total,
-        warmup=int(options.warmup_fraction * total),
-        drop_factor=options.decay_factor,
-        drop_every=options.decay_every_epochs * steps_per_epoch,
-        drop_at=[epoch * steps_per_epoch for epoch in options.decay_at_epochs],
-    )
-
-
-def _loss(
-    config: ConfigDict, total_steps: int, dataset: Dataset | None
-) -> Callable[[Routed, jax.Array, jax.Array], jax.Array]:
-    chosen = parts.find("loss", config.loss.name, losses.BUILT_IN)
-    weights = objective.class_weights(config, dataset) if dataset else None
-    options = {"smoothing": config.loss.label_smoothing}
-    if dataset and dataset.multilabel and weights is not None:
-        if "present_weights" not in inspect.signature(chosen).parameters:
-            raise errors.UserError(
-                "With several labels an image, loss.class_weights needs a loss that takes the "
-                "argument present_weights, as margin and binary_cross_entropy do."
-            )
-        options["present_weights"], weights = weights, None
-
-    def loss(routed: Routed, targets: jax.Array, step: jax.Array) -> jax.Array:
-        each = _offered(chosen, **options, progress=step / total_steps)(routed, targets)
-        found = getattr(each, "shape", type(each).__name__)
-        if found != targets.shape[:1] and (found != () or weights is not None):
-            raise errors.UserError(f"A loss must give one value for each example, not {found}.")
-        return each if weights is None else each * (targets * weights).sum(-1)
-
-    return loss
-
-
-def build_recipe(
-    config: ConfigDict, steps_per_epoch: int, dataset: Dataset | None = None
-) -> Recipe:
-    """The config must have its loss and length filled in. Class weights need the `dataset`."""
-    options, schedule = config.optimizer, build_schedule(config, steps_per_epoch)
-    chosen_optimizer = parts.find("optimizer", options.name, optimizers.BUILT_IN)
-    make_optimizer = _offered(
-        chosen_optimizer,
-        momentum=options.momentum,
-        weight_decay=options.weight_decay,
-        adam_ratio=options.adam_learning_rate / options.learning_rate,
-    )
-    optimizer = _made(
-        f"optimizer {options.name!r}", make_optimizer, optax.GradientTransformation, schedule
-    )
-    own = config.augment.function and parts.find("augmentation", config.augment.function, {})
-    return Recipe(
-        loss=_loss(config, steps_per_epoch * config.train.epochs, dataset),
-        reconstruction_weight=config.loss.reconstruction_weight,
-        schedule=schedule,
-        optimizer=optimizers.restrained(
-            optimizer,
-            options.skip_rate,
-            options.clip_norm,
-            config.train.freeze_backbone,
-            options.backbone_rate,
-        ),
-        treatment=optimizers.treatment_by(chosen_optimizer, options.skip_rate),
-        augmentation=Augmentation(
-            **config.augment.to_dict() | {"function": own}, overlap=config.data.task == "overlap"
-        ),
-        average_decay=options.average_decay,
-        accumulation_steps=config.train.accumulation_steps,
-        seed=config.seed,
-    )
+def wrap_network(config: ConfigDict, network: nn.Module, target: Target) -> OwnNetwork:
+    fields = target.network_fields(None, config.loss.name or target.LOSSES[0])
+    return OwnNetwork(network, len(target.names), **fields)

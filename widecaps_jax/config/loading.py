@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ml_collections import ConfigDict
 
-from widecaps_jax import errors
+from widecaps_jax import errors, files
 from widecaps_jax.config import values
 
 
@@ -39,7 +39,7 @@ def _find(name: str) -> Path:
 def load_config(spec: str) -> ConfigDict:
     """Loads `file.py` or a packaged config's name, either with an optional `:variant`."""
     name, variant = split_spec(str(spec))
-    path = _find(name)
+    files.note_inputs([path := _find(name)])
     try:
         get_config = runpy.run_path(str(path)).get("get_config")
         if get_config is None:

@@ -4,9 +4,11 @@ from widecaps_jax.config.keys import data, model, recipe, train
 from widecaps_jax.config.keys.option import Option
 
 ROUTING_OPTIONS = "model.routing_options"  # A section whose keys only the router knows.
+NETWORK_OPTIONS = "model.network_options"  # Likewise, for the fields of `model.network`.
+OPEN_SECTIONS = (ROUTING_OPTIONS, NETWORK_OPTIONS)
 ROUTER_OPTIONS = (  # For hints.
-    *("attention", "iterations", "leaky", "learned_norm", "raw_pose", "router"),
-    *("separate_weights", "sharpness", "variance_floor", "zero_start"),
+    *("attention", "cosine", "iterations", "leaky", "learned_norm", "noise", "raw_pose", "router"),
+    *("separate_weights", "sharpness", "variance_floor", "width", "zero_start"),
 )
 
 OPTIONS: dict[str, Option] = {

@@ -8,7 +8,13 @@ from typing import Any
 from ml_collections import ConfigDict, FieldReference, config_dict
 
 from widecaps_jax import errors, parts
-from widecaps_jax.config.schema import OPTIONS, ROUTER_OPTIONS, ROUTING_OPTIONS, Option
+from widecaps_jax.config.schema import (
+    OPEN_SECTIONS,
+    OPTIONS,
+    ROUTER_OPTIONS,
+    ROUTING_OPTIONS,
+    Option,
+)
 
 _BOOLEANS = {"true": True, "false": False}
 
@@ -24,9 +30,15 @@ def default_config() -> ConfigDict:
             if option.default is None
             else option.default,
         )
-    _set(config, ROUTING_OPTIONS, ConfigDict())
+    for section in OPEN_SECTIONS:
+        _set(config, section, ConfigDict())
     config.lock()
-    config.model.routing_options.unlock()
+    return _opened(config)
+
+
+def _opened(config: ConfigDict) -> ConfigDict:
+    for section in OPEN_SECTIONS:
+        config[section].unlock()
     return config
 
 
@@ -66,8 +78,8 @@ def key_meant(typed: str) -> str | None:
 
 
 def _option(key: str) -> Option | None:
-    """None for an option of the router."""
-    if key.rpartition(".")[0] == ROUTING_OPTIONS:
+    """None for an option of the router or of the network."""
+    if key.rpartition(".")[0] in OPEN_SECTIONS:
         return None
     if key not in OPTIONS:
         raise errors.unknown("config key", key, key_meant(key), " See docs/configs.md.")
@@ -145,14 +157,14 @@ def updated(config: ConfigDict | Mapping[str, object], changes: Mapping[str, obj
         _set(result, key, _checked(key, value))
     for key, reference in references.items():
         _tie(result, key, reference)
-    result.model.routing_options.unlock()  # Tying locks all that is under a section.
-    return result
+    return _opened(result)  # Tying locks all that is under a section.
 
 
 def names_pretrained_backbone(config: ConfigDict) -> bool:
     """Whether `model.backbone` is `hf:OWNER/NAME` or a folder."""
     name = config.model.backbone
-    return name not in OPTIONS["model.backbone"].choices and not parts.is_own(name)
+    is_other = name in OPTIONS["model.backbone"].choices or parts.is_own(name)
+    return not is_other and not config.model.network
 
 
 def check_consistent(config: ConfigDict, has_data: bool = False) -> None:

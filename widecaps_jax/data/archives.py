@@ -11,11 +11,12 @@ from collections.abc import Iterator
 from pathlib import Path, PureWindowsPath
 from typing import IO
 
+import chardet
 import filelock
 from tqdm import tqdm
 
 from widecaps_jax import errors, files
-from widecaps_jax.data import limits, tables
+from widecaps_jax.data import limits
 from widecaps_jax.data.binary import signature
 
 _DAMAGE = (
@@ -53,7 +54,11 @@ def _zip_encoding(path: Path) -> str | None:
     """Of the names that do not state theirs. Many programs write UTF-8 without saying so."""
     with zipfile.ZipFile(path) as archive:
         names = [entry.filename for entry in archive.infolist() if not entry.flag_bits & _UTF8_FLAG]
-    return tables.encoding_of("\n".join(names).encode("cp437"), ("utf-8", "cp437"))
+    return chardet.detect(
+        "\n".join(names).encode("cp437"),
+        include_encodings=("utf-8", "cp437"),
+        no_match_encoding="cp437",
+    )["encoding"]
 
 
 def _members(path: Path) -> Iterator[tuple[str, IO[bytes] | None]]:

@@ -15,7 +15,7 @@ DRAWS = 9  # Uniform numbers that augmentation uses for each image.
 
 
 class Batch(NamedTuple):
-    """uint8 images and their labels, with the random numbers that the device augments them by.
+    """Levels and their labels, with the random numbers that the device augments them by.
 
     `mix` is the share of each image that mixup keeps, `cut` the share that CutMix replaces, and
     `seeds` make each image's own random key.
@@ -32,6 +32,8 @@ class Batch(NamedTuple):
 class TrainingBatches:
     """Shuffles anew each epoch, and drops the images that do not fill its last batch."""
 
+    are_rows = True  # Whether a batch is just some rows of the split, which a device could hold.
+
     def __init__(
         self,
         split: Split,
@@ -40,18 +42,23 @@ class TrainingBatches:
         mixup: float = 0,
         share: slice = slice(None),
         cutmix: float = 0,
+        repeats: int = 1,
     ) -> None:
-        """`share` is this host's part of each batch; it reads no other images."""
+        """`share` is this host's part of each batch; it reads no other images.
+
+        An epoch has every example `repeats` times.
+        """
         self._split, self._size, self._seed = split, size, seed
         self._mixup, self._cutmix, self._share = mixup, cutmix, share
+        self._count = count = repeats * len(split)
         self._order = functools.lru_cache(1)(
-            lambda epoch: np.random.default_rng([seed, 0, epoch]).permutation(len(split))
+            lambda epoch: np.random.default_rng([seed, 0, epoch]).permutation(count) % len(split)
         )
 
     def numbered_at(self, step: int) -> Batch:
         """With the images' row numbers in their place, for a device that holds them all."""
         size, mixup, cutmix = self._size, self._mixup, self._cutmix
-        epoch, i = divmod(step, len(self._split) // size)
+        epoch, i = divmod(step, self._count // size)
         rows = self._order(epoch)[i * size : (i + 1) * size].astype(np.int32)
         # Stored runs resume to these numbers, so a new draw must come after the others.
         rng = np.random.default_rng([self._seed, 1, step])

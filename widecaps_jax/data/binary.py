@@ -9,7 +9,9 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import IO, cast
 
-from widecaps_jax import errors
+from widecaps_jax import errors, files
+
+_VERIFIED = ("archives", "datasets")
 
 
 @contextlib.contextmanager
@@ -38,12 +40,16 @@ def read_promised(file: IO[bytes], size: int, path: Path) -> bytearray:
 
 
 def signature(paths: Iterable[str | Path]) -> str:
-    """Changes when any of the files does."""
-    digest = hashlib.sha256()
+    """Changes when any of the files does, even for another of the same size and timestamp.
+
+    Files in the cache were verified as they got there, and stay valid when it is made read-only.
+    """
+    digest, ours = hashlib.sha256(), tuple(f"{files.cache_folder(n)}{os.sep}" for n in _VERIFIED)
     for path in paths:
         try:
             stat = os.stat(path)
-            digest.update(os.fsencode(f"{path}\0{stat.st_size}\0{stat.st_mtime_ns}\0"))
+            identity = () if str(path).startswith(ours) else (stat.st_ino, stat.st_ctime_ns)
+            digest.update(os.fsencode(f"{path}\0{stat.st_size, stat.st_mtime_ns, *identity}\0"))
         except (OSError, ValueError):
             digest.update(os.fsencode(path))  # A broken link: decoding will name it.
     return digest.hexdigest()[:24]

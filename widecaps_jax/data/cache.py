@@ -1,13 +1,15 @@
 """Decodes images once, in parallel, into a memory-mapped file."""
 
 import contextlib
+import functools
 import hashlib
 import itertools
 import json
 import math
 import os
+import statistics
 import zlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,14 +18,16 @@ import numpy as np
 from tqdm import tqdm
 
 from widecaps_jax import errors, files
-from widecaps_jax.data import decode, scale
+from widecaps_jax.data import decode, hashes, image_files, scale
 from widecaps_jax.data.dataset import Stock
 from widecaps_jax.data.readers.base import Encoded
 
-_VERSION = 2  # Raise it when the decoder's output changes.
-_LARGEST_KEPT_SIDE, _REDUCED_SIDE = 256, 224
+_VERSION = 4  # Raise it when the decoder's output changes.
+_LARGEST_KEPT_AND_REDUCED_SIDE = {1: (8192, 8192), 2: (256, 224), 3: (64, 64)}  # By rank.
 _PROBES = 200
 _PARALLEL_FROM_PIXELS = 2**23
+_Decoder = Callable[[list[decode.Item]], decode.Decoded]
+_Chunk = tuple[decode.Decoded, np.ndarray]  # With the hashes of its readable images.
 
 
 class Wanted(NamedTuple):
@@ -33,6 +37,9 @@ class Wanted(NamedTuple):
     channels: int | None = None
     window: scale.Window | None = None
     known: scale.Scale | None = None  # A trained model's.
+    axes: str | None = None
+    rank: int | None = None
+    longest: int | None = None  # Large images are reduced to no less than this.
 
 
 class Cached(NamedTuple):
@@ -42,6 +49,7 @@ class Cached(NamedTuple):
     failures: dict[int, str]
     scale: scale.Scale
     stock: Stock
+    hashes: np.ndarray
 
 
 def _pictures(parts: Sequence[Encoded], rows: Iterable[int], wanted: Wanted) -> Iterator[Any]:
@@ -50,7 +58,7 @@ def _pictures(parts: Sequence[Encoded], rows: Iterable[int], wanted: Wanted) -> 
     for row, item in enumerate(itertools.islice(_items(parts), max(chosen) + 1)):
         if row in chosen:
             with contextlib.suppress(decode.BadImageError):
-                yield decode.open_image(item, wanted.known)
+                yield decode.open_image(item, wanted.axes, wanted.rank)
 
 
 def _probe(
@@ -65,19 +73,24 @@ def _probe(
             values = np.asarray(picture)
             bounds += [float(values.min()), float(values.max())]
             is_deep |= values.dtype != np.uint8
-            if sum(h * w for h, w, _ in found) > 2**27:
+            if sum(math.prod(shape[:-1]) for shape in found) > 2**27:
                 break  # Large photographs: a few tell enough.
-        decided, seen = scale.decide([np.array(bounds * (not is_deep), np.uint8)], wanted.window)
+        extremes = np.array(bounds * (not is_deep), np.uint8)[:, None]
+        decided, seen = scale.decide([extremes], wanted.window)
         if is_deep and not wanted.known:
             rows = training[:: math.ceil(len(training) / scale.SAMPLE_IMAGES)].tolist()
             decided, seen = scale.decide(
-                map(np.asarray, _pictures(parts, rows, wanted)), wanted.window
+                map(image_files.values_of, _pictures(parts, rows, wanted)), wanted.window
             )
-    shapes = np.array(found or [(1, 1, 1)])
-    typical = np.sort(shapes[:, :2], axis=0)[len(shapes) // 2]
-    factor = _REDUCED_SIDE / typical.max() if typical.max() > _LARGEST_KEPT_SIDE else 1
+    rank = wanted.rank or statistics.mode(map(len, found or [(1, 1, 1)])) - 1
+    shapes = np.array([shape for shape in found if len(shape) == rank + 1] or [(1,) * (rank + 1)])
+    typical = np.sort(shapes[:, :-1], axis=0)[len(shapes) // 2]
+    kept, reduced = _LARGEST_KEPT_AND_REDUCED_SIDE[rank]
+    if wanted.longest and rank == 2:
+        kept, reduced = max(kept, wanted.longest), max(reduced, wanted.longest)
+    factor = reduced / typical.max() if typical.max() > kept else 1
     size = wanted.size or tuple(max(1, round(side * factor)) for side in typical.tolist())
-    shape = (*size, wanted.channels or int(shapes[:, 2].max()))
+    shape = (*decode.sides_for(size, rank), wanted.channels or int(shapes[:, -1].max()))
     return shape, int(typical.prod()), wanted.known or decided, Stock.of(shapes.tolist(), seen)
 
 
@@ -85,18 +98,40 @@ def _items(parts: Sequence[Encoded]) -> Iterator[decode.Item]:
     return itertools.chain.from_iterable(part.items() for part in parts)
 
 
+def _in_memory(item: decode.Item) -> tuple[decode.Item, Any]:
+    """The item, so that it is read only once, and its content as it is stored."""
+    with contextlib.suppress(Exception):  # Decoding will say what is wrong with it.
+        if isinstance(item, str):
+            with open(item, "rb", buffering=0) as file:
+                item = decode.Stored(item, file.read())
+        if isinstance(item, decode.Stored):
+            return item, item.content
+        if isinstance(item, decode.Deferred):
+            pixels = item.load()
+            return item._replace(load=lambda: pixels), np.ascontiguousarray(pixels)
+        return item, np.ascontiguousarray(item)
+    return item, b""
+
+
+def _hashed(items: list[decode.Item], decoder: _Decoder) -> _Chunk:
+    loaded, contents = zip(*map(_in_memory, items), strict=True)
+    decoded = decoder(list(loaded))
+    stored = np.delete(hashes.of_bytes(contents), list(decoded.failures))
+    return decoded, np.stack([stored, hashes.of_bytes(decoded.pixels)], 1)
+
+
 def _decode_all(
-    items: Iterable[decode.Item], shape: decode.Shape, to: scale.Scale, chunk: int, parallel: bool
-) -> Iterator[decode.Decoded]:
+    items: Iterable[decode.Item], decoder: _Decoder, chunk: int, parallel: bool
+) -> Iterator[_Chunk]:
     """Decodes chunks in order, a few ahead, in worker processes if `parallel`."""
     remaining = iter(items)
     chunks = iter(lambda: list(itertools.islice(remaining, chunk)), [])
     if not parallel:
-        return (decode.decode_chunk(items, shape, to) for items in chunks)
+        return (_hashed(items, decoder) for items in chunks)
     import joblib
 
     pool = joblib.Parallel(-1, return_as="generator", batch_size=1, max_nbytes=None)
-    return pool(joblib.delayed(decode.decode_chunk)(items, shape, to) for items in chunks)
+    return pool(joblib.delayed(_hashed)(items, decoder) for items in chunks)
 
 
 def _write(
@@ -104,22 +139,26 @@ def _write(
 ) -> dict[str, object]:
     count = sum(part.count for part in parts)
     shape, typical, decided, stock = _probe(parts, wanted, training)
-    cost = max(typical, shape[0] * shape[1], 1024)
+    cost = max(typical, math.prod(shape[:-1]), 1024)
+    decoder = functools.partial(decode.decode_chunk, shape=shape, scale=decided, axes=wanted.axes)
     chunk, parallel = min(max(2**20 // cost, 4), 512), count * cost > _PARALLEL_FROM_PIXELS
     failures: dict[int, str] = {}
-    done, bands, crc = 0, 1, 0
+    done, bands, crc, found = 0, 1, 0, []
     bar = tqdm(total=count, desc="Decoding", unit=" images", disable=None, leave=False, delay=0.5)
     with files.atomic_path(path) as scratch, scratch.open("wb") as file, bar:
-        for decoded in _decode_all(_items(parts), shape, decided, chunk, parallel):
+        for decoded, own in _decode_all(_items(parts), decoder, chunk, parallel):
+            found.append(own)
             file.write(decoded.pixels.data)
             crc = zlib.crc32(decoded.pixels.data, crc)
             failures.update({done + i: error for i, error in decoded.failures.items()})
             bands = max(bands, decoded.bands)
             bar.update(size := len(decoded.pixels) + len(decoded.failures))
             done += size
-    if bands > shape[2] and not wanted.channels:  # As when the sample held only grey images.
-        return _write(parts, wanted._replace(size=shape[:2], channels=bands), training, path)
-    shape = (count - len(failures), *shape)
+    if bands > shape[-1] and not wanted.channels:  # As when the sample held only grey images.
+        return _write(parts, wanted._replace(size=shape[:-1], channels=bands), training, path)
+    with files.atomic_path(path.with_name("hashes.u8")) as scratch:
+        scratch.write_bytes(content := np.concatenate(found).tobytes())
+    shape, crc = (count - len(failures), *shape), zlib.crc32(content, crc)
     return {"shape": shape, "failures": failures, "scale": decided, "stock": stock, "crc": crc}
 
 
@@ -128,17 +167,20 @@ def _open(folder: Path, signature: str) -> Cached | None:
     try:
         index = json.loads((folder / "index.json").read_text(encoding="utf-8"))
         pixels, shape = folder / "pixels.u8", tuple(index["shape"])
-        if index["signature"] != signature or pixels.stat().st_size != math.prod(shape):
+        to = scale.Scale.from_json(*index["scale"])
+        size = math.prod(shape) * to.dtype.itemsize
+        if index["signature"] != signature or pixels.stat().st_size != size:
             return None
         images = (
-            np.memmap(pixels, np.uint8, "r", shape=shape) if shape[0] else np.empty(shape, "u1")
+            np.memmap(pixels, to.dtype, "r", shape=shape) if size else np.empty(shape, to.dtype)
         )
-        if zlib.crc32(images.data) != index["crc"]:
+        content = (folder / "hashes.u8").read_bytes()
+        if zlib.crc32(content, zlib.crc32(images.data)) != index["crc"]:
             return None
         failures = {int(i): error for i, error in index["failures"].items()}
-        window, pixel_type = index["scale"]
         stock = Stock(*map(tuple, index["stock"]))
-        return Cached(images, failures, scale.Scale(tuple(window), pixel_type), stock)
+        found = np.frombuffer(content, "<u8").reshape(-1, 2)
+        return Cached(images, failures, to, stock, found)
     except (OSError, ValueError, KeyError, TypeError):
         return None
 

@@ -8,10 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from widecaps_jax.data import splitting
+from widecaps_jax.data import axes, hashes, splitting
 from widecaps_jax.data.scale import Scale
 
 _COPY_LIMIT = 256 * 2**20  # Subsets of more bytes than this stay on disk.
+GIVEN = "the data's"  # Begins the origin of a split that was not drawn here.
 
 
 class Rows:
@@ -19,7 +20,11 @@ class Rows:
 
     def __init__(self, images: Any, rows: np.ndarray) -> None:
         self._images, self._rows = images, rows
-        self.shape, self.dtype, self.ndim = (len(rows), *images.shape[1:]), images.dtype, 4
+        self.shape, self.dtype, self.ndim = (
+            (len(rows), *images.shape[1:]),
+            images.dtype,
+            len(images.shape),
+        )
 
     def __len__(self) -> int:
         return len(self._rows)
@@ -41,7 +46,7 @@ class _Chain:
     def __getitem__(self, rows: Any) -> np.ndarray:
         rows = np.asarray(rows)
         owners = np.searchsorted(self._starts, rows, "right") - 1
-        found = np.empty((*rows.shape, *self.shape[1:]), self.dtype)
+        found = np.empty_like(self._arrays[0][:0], shape=(*rows.shape, *self.shape[1:]))
         for i in np.unique(owners):
             found[owners == i] = self._arrays[i][rows[owners == i] - self._starts[i]]
         return found
@@ -50,6 +55,25 @@ class _Chain:
 def places(split: str | None, count: int) -> np.ndarray:
     """Names for images that are no files."""
     return np.array([f"{split or 'data'}[{row}]" for row in range(count)], object)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Scan:
+    """An example that keeps its own size. `levels` are `[*space, channels]`."""
+
+    levels: np.ndarray
+    spacing: tuple[float, ...]
+
+
+def ragged(items: Sequence[Any]) -> np.ndarray:
+    """Scans, or masks, of different sizes as one array of objects."""
+    return np.fromiter(items, object, len(items))
+
+
+def _label_bytes(labels: np.ndarray) -> bytes:
+    if labels.dtype == object:
+        return hashes.of_bytes(map(np.ascontiguousarray, labels)).tobytes()
+    return labels.astype("<f8" if labels.dtype.kind == "f" else "<i8").tobytes()
 
 
 class Stock(NamedTuple):
@@ -66,13 +90,16 @@ class Stock(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Split:
-    """`images` are uint8 `[N, H, W, C]`, perhaps on disk; `labels` index the class names.
+    """`images` are `[N, *space, C]`, perhaps on disk, and `labels` index the class names.
 
-    With several labels an image, `labels` is 0 or 1 in `[N, classes]`. `groups` has a text for each
-    image, such as its patient; a group is never divided between splits.
+    A reader gives levels from 0 to 255: uint8 for 8-bit data, and float32 for deeper data. With
+    several labels an image, `labels` is 0 or 1 in `[N, classes]`, and numbers are floats in
+    `[N, numbers]`. With masks, there is a `Scan` and an array of class indices for each example,
+    in which −1 is unlabelled. `groups` has a text for each image, such as its patient; a group is
+    never divided between splits.
 
     Images that were files have their paths from the data's folder in `files`. `columns` has the
-    cells, as text, of the tables that list them.
+    cells, as text, of the tables that list them. `hashes` is `[N, 2]`, if a reader has made them.
     """
 
     images: Any
@@ -81,6 +108,7 @@ class Split:
     columns: Mapping[str, np.ndarray] = dataclasses.field(default_factory=dict)
     groups: np.ndarray | None = None
     ids: np.ndarray | None = None
+    hashes: np.ndarray | None = None
 
     @property
     def names(self) -> np.ndarray:
@@ -90,6 +118,12 @@ class Split:
 
     def __len__(self) -> int:
         return len(self.labels)
+
+    def content_hashes(self) -> np.ndarray:
+        """Where no reader has made them, the images are as they were stored."""
+        if self.hashes is not None:
+            return self.hashes
+        return hashes.of_images(self.images)[:, None].repeat(2, 1)
 
     @property
     def group_count(self) -> int:
@@ -102,15 +136,15 @@ class Split:
         def joined(arrays: list[Any]) -> Any:
             return None if any(array is None for array in arrays) else np.concatenate(arrays)
 
-        labels, files, groups = (
+        labels, files, groups, content = (
             joined([getattr(split, field) for split in splits])
-            for field in ("labels", "files", "groups")
+            for field in ("labels", "files", "groups", "hashes")
         )
         titles = [title for title in splits[0].columns if all(title in s.columns for s in splits)]
         columns = {title: joined([split.columns[title] for split in splits]) for title in titles}
         ids = joined([s.names for s in splits]) if any(s.ids is not None for s in splits) else None
         images = Rows(_Chain([split.images for split in splits]), np.arange(len(labels)))
-        return cls(images, labels, files, columns, groups, ids)
+        return cls(images, labels, files, columns, groups, ids, content)
 
     def take(self, rows: np.ndarray) -> "Split":
         small = len(rows) * math.prod(self.images.shape[1:]) <= _COPY_LIMIT
@@ -120,12 +154,16 @@ class Split:
         """These rows, whose images the caller has taken."""
         files = None if self.files is None else self.files[rows]
         columns = {name: cells[rows] for name, cells in self.columns.items()}
-        groups, ids = (None if x is None else x[rows] for x in (self.groups, self.ids))
-        return Split(images, self.labels[rows], files, columns, groups, ids)
+        further = (None if x is None else x[rows] for x in (self.groups, self.ids, self.hashes))
+        return Split(images, self.labels[rows], files, columns, *further)
 
     def sample(self, values: int) -> np.ndarray:
         """Evenly spaced images that hold about this many pixel values in all."""
-        return np.asarray(self.images[:: math.ceil(math.prod(self.images.shape) / values)])
+        if self.images.dtype != object:
+            return np.asarray(self.images[:: math.ceil(math.prod(self.images.shape) / values)])
+        pixels = [scan.levels.reshape(-1, scan.levels.shape[-1]) for scan in self.images[:]]
+        step = math.ceil(sum(x.size for x in pixels) / values)
+        return np.concatenate([x[::step] for x in pixels])
 
     def limited(self, count: int | None, seed: int) -> "Split":
         """A seeded subset, in the original order."""
@@ -145,13 +183,15 @@ class Dataset:
 
     `scale` is how stored values became the images' levels, and `stock` what was stored.
     `origins` says how each split was made, if it is not the data's own; `group_by` what named the
-    groups; and `shots` how many training images a class were asked for.
+    groups, or `found_groups` where the data itself showed them; and `shots` how many training
+    images a class were asked for. `target` is as `data.target`: for `"number"`, `class_names` names
+    the numbers. `coding` says how masks store their classes. A missing `test` is held out.
     """
 
     class_names: list[str]
     train: Split
-    validation: Split | None
-    test: Split
+    validation: Split | None = None
+    test: Split = None  # type: ignore[assignment]
     format: str = "arrays"
     notes: tuple[str, ...] = ()
     scale: Scale = dataclasses.field(default_factory=Scale)
@@ -159,14 +199,25 @@ class Dataset:
     origins: Mapping[str, str] = dataclasses.field(default_factory=dict)
     group_by: str | None = None
     shots: int | None = None
+    target: str = "class"
+    found_groups: str | None = None
+    coding: Mapping[str, Any] = dataclasses.field(default_factory=dict)
 
     @property
     def image_shape(self) -> tuple[int, ...]:
-        return tuple(self.train.images.shape[1:])
+        """Of every example; or of scans, the median."""
+        if self.train.images.dtype != object:
+            return tuple(self.train.images.shape[1:])
+        shapes = [scan.levels.shape for scan in self.train.images[:]]
+        return tuple(np.median(shapes, 0).astype(int).tolist())
+
+    @property
+    def noun(self) -> str:
+        return axes.NOUNS.get(len(self.image_shape) - 1, "examples")
 
     @property
     def multilabel(self) -> bool:
-        return self.train.labels.ndim == 2
+        return self.target == "class" and self.train.labels.ndim == 2
 
     @property
     def splits(self) -> dict[str, Split]:
@@ -174,7 +225,14 @@ class Dataset:
         return {name: split for name, split in named.items() if split is not None}
 
     def origin(self, split: str) -> str:
-        return self.origins.get(split, "the data's own")
+        return self.origins.get(split, f"{GIVEN} own")
+
+    def is_given(self, split: str) -> bool:
+        """Whether the data came with this split, which may since have been cut."""
+        return self.origin(split).startswith(GIVEN)
+
+    def pooled(self) -> Split:
+        return Split.pooled(list(self.splits.values()))
 
     @property
     def split_method(self) -> str:
@@ -182,20 +240,26 @@ class Dataset:
         said = []
         for name, split in reversed(self.splits.items()):
             groups = f" in {split.group_count:,} groups" * (split.groups is not None)
-            said.append(f"{name.title()}: {self.origin(name)} ({len(split):,} images{groups}).")
-        ending = "No groups were given."
+            said.append(
+                f"{name.title()}: {self.origin(name)} ({len(split):,} {self.noun}{groups})."
+            )
+        ending = "No groups were given or found."
         if self.train.groups is not None:
-            by = f" by {self.group_by}" if self.group_by else ""
+            by = f" by {named}" if (named := self.group_by or self.found_groups) else ""
             ending = f"Each group{by}, such as {self.train.groups[0]}, lies in one split."
         return " ".join([*said, ending])
 
     def normalization(self) -> tuple[list[float], list[float]]:
         """Each channel's mean and deviation in 0..1, over a sample of the training images."""
         pixels = self.train.sample(2**24).reshape(-1, self.image_shape[-1])
-        counts = np.stack([np.bincount(channel, minlength=256) for channel in pixels.T])
-        shares, levels = counts / len(pixels), np.arange(256) / 255
-        mean = shares @ levels
-        std = np.sqrt(np.maximum(shares @ levels**2 - mean**2, 1 / 255**2))
+        if pixels.dtype == np.uint8:  # Counting is much quicker.
+            counts = np.stack([np.bincount(channel, minlength=256) for channel in pixels.T])
+            shares, levels = counts / len(pixels), np.arange(256) / 255
+            mean = shares @ levels
+            std = np.sqrt(np.maximum(shares @ levels**2 - mean**2, 1 / 255**2))
+        else:
+            mean, std = pixels.mean(0, float) / 255, pixels.std(0, float) / 255
+            std = np.where(std < 1e-5, 1 / 255, std)
         return mean.round(6).tolist(), std.round(6).tolist()
 
     def digest(self) -> str:
@@ -203,15 +267,18 @@ class Dataset:
         digest = hashlib.sha256()
         for name, split in self.splits.items():
             digest.update(f"{name}{tuple(split.images.shape)}".encode())
-            digest.update(split.labels.astype("<i8").tobytes())
+            digest.update(_label_bytes(split.labels))
+            if split.images.dtype == object:
+                digest.update(split.content_hashes().tobytes())
+                continue
             rows = max(2**24 // math.prod(self.image_shape), 1)
             for start in range(0, len(split), rows):
                 digest.update(np.ascontiguousarray(split.images[start : start + rows]).data)
         return digest.hexdigest()
 
     def fingerprint(self) -> str:
-        """Of all labels and a sample of the pixels: all that runs of format 1 recorded."""
+        """Of all labels and a sample of the pixels, as the splits now have them."""
         digest = hashlib.sha256()
         for split in self.splits.values():
-            digest.update(split.labels.astype("<i8").tobytes() + split.sample(2**24).tobytes())
+            digest.update(_label_bytes(split.labels) + split.sample(2**24).tobytes())
         return digest.hexdigest()[:32]

@@ -12,12 +12,11 @@ from PIL import Image, UnidentifiedImageError
 
 from widecaps_jax import errors, text
 from widecaps_jax.data import image_files, limits
-from widecaps_jax.data.format1 import pixels as format1
 from widecaps_jax.data.image_files import Picture
 from widecaps_jax.data.scale import Scale
 
 Size = int | Sequence[int] | None
-Shape = tuple[int, ...]  # Height, width, channels.
+Shape = tuple[int, ...]  # The sides, and then the channels.
 _EIGHT_BIT = Scale()
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 
@@ -67,18 +66,17 @@ def _bad(item: Item, error: Exception) -> BadImageError:
     return BadImageError(text.one_line(f"{name}: {' '.join(cause.split())}"))
 
 
-def open_image(item: Item, scale: Scale | None = None) -> Picture:
+def open_image(item: Item, axes: str | None = None, rank: int | None = None) -> Picture:
     """Decodes an item at its own size, with its own values."""
     if isinstance(item, np.ndarray):
         return item
-    read = format1.read_image if scale and not scale.pixel_type else image_files.read
     try:
         if isinstance(item, Deferred):
             return item.load()
         if isinstance(item, Stored):
-            return read(io.BytesIO(item.content), item.name)
+            return image_files.read(io.BytesIO(item.content), item.name, axes, rank)
         with open(item, "rb") as file:
-            return read(file, item)
+            return image_files.read(file, item, axes, rank)
     except errors.UserError:
         raise
     except Exception as error:  # Decoders raise many types.
@@ -112,8 +110,25 @@ def _stretched(image: Image.Image, shape: Shape) -> Image.Image:
     return image if image.size == size else image.resize(size, Image.Resampling.BICUBIC)
 
 
+def _resampled(levels: np.ndarray, shape: Shape) -> np.ndarray:
+    """For signals and volumes. What shrinks is smoothed first."""
+    if levels.shape == shape:
+        return levels
+    if (levels.ndim, levels.shape[-1]) != (len(shape), shape[-1]):
+        found, needed = ("×".join(map(str, sides)) for sides in (levels.shape, shape))
+        raise ValueError(f"it is {found}, which cannot be resized to {needed}")
+    from scipy import ndimage
+
+    factors = np.divide(shape, levels.shape)
+    smooth = ndimage.gaussian_filter(levels.astype(np.float32), ((1 / factors - 1) / 2).clip(0))
+    resized = ndimage.zoom(smooth, factors, order=1, mode="nearest", grid_mode=True)
+    return resized.round().astype(np.uint8) if levels.dtype == np.uint8 else resized
+
+
 def fit(picture: Picture, shape: Shape) -> np.ndarray:
     """The whole picture, whose values are levels, stretched to `shape`. Floats are not rounded."""
+    if len(shape) != 3 or len(shape_of(picture)) != 3:
+        return _resampled(image_files.values_of(picture), shape)
     if isinstance(picture, np.ndarray):
         levels = _with_bands(picture, shape[2])
         if levels.shape == shape:
@@ -131,16 +146,24 @@ def fit(picture: Picture, shape: Shape) -> np.ndarray:
     return np.frombuffer(picture.tobytes(), np.uint8).reshape(shape)
 
 
-def checked_size(size: Size) -> tuple[int, int] | None:
-    """A height and a width, from those or from one side."""
+def checked_size(size: Size) -> tuple[int, ...] | None:
+    """One side for all axes, or one for each."""
     if size is None or (np.ndim(size) == 0 and not size):
         return None
     sides = np.ravel(size)
-    if len(sides) not in (1, 2) or sides.dtype.kind not in "iu" or sides.min() < 1:
+    if len(sides) not in (1, 2, 3) or sides.dtype.kind not in "iu" or sides.min() < 1:
         raise errors.UserError(
             f"data.image_size must be a side, or a height and a width such as 64,128, not {size!r}."
         )
-    return int(sides[0]), int(sides[-1])
+    return tuple(sides.tolist())
+
+
+def sides_for(size: Sequence[int], rank: int) -> tuple[int, ...]:
+    if len(size) not in (1, rank):
+        raise errors.UserError(
+            f"The size {tuple(size)} does not fit data with {rank} axes of space."
+        )
+    return tuple(size) * (rank // len(size))
 
 
 def on_canvas(images: Any, side: int) -> Any:
@@ -158,18 +181,19 @@ class Decoded(NamedTuple):
     bands: int
 
 
-def decode_chunk(items: list[Item], shape: Shape, scale: Scale = _EIGHT_BIT) -> Decoded:
-    pixels, bands = np.empty((len(items), *shape), np.uint8), 1
+def decode_chunk(
+    items: list[Item], shape: Shape, scale: Scale = _EIGHT_BIT, axes: str | None = None
+) -> Decoded:
+    pixels, bands = np.empty((len(items), *shape), scale.dtype), 1
     failures: dict[int, str] = {}
-    as_bytes = (scale if scale.pixel_type else _EIGHT_BIT).as_bytes
     with our_limits():
         for i, item in enumerate(items):
             try:
-                picture = open_image(item, scale)
+                picture = open_image(item, axes, len(shape) - 1)
                 if isinstance(picture, np.ndarray) or not scale.keeps_bytes:
-                    picture = as_bytes(np.atleast_3d(np.asarray(picture)))
+                    picture = scale.stored(image_files.values_of(picture))
                 pixels[i - len(failures)] = fit(picture, shape)
-                bands = max(bands, shape_of(picture)[2])
+                bands = max(bands, shape_of(picture)[-1])
             except errors.UserError:
                 raise
             except ValueError as error:

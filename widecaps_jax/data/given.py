@@ -6,8 +6,11 @@ from typing import Any
 import numpy as np
 
 from widecaps_jax import errors
-from widecaps_jax.data import label_sets
-from widecaps_jax.data.dataset import Dataset, Split
+from widecaps_jax.data import axes as layouts
+from widecaps_jax.data import label_sets, scale
+from widecaps_jax.data.classes import told_apart
+from widecaps_jax.data.dataset import Dataset, Rows, Split
+from widecaps_jax.data.options import MASK, NUMBER
 
 
 def _texts(name: str, what: str, values: Any, count: int) -> Any:
@@ -39,45 +42,83 @@ def _described(name: str, split: Split, dataset: Dataset) -> Split:
     return Split(split.images, split.labels, files, columns, groups, ids)
 
 
+def _labels_problem(labels: np.ndarray, count: int, dataset: Dataset) -> str | None:
+    classes, found = len(dataset.class_names), f"not {labels.dtype} {labels.shape}"
+    if dataset.target == NUMBER:
+        fits = labels.shape == (count, classes) and labels.dtype.kind in "iuf"
+        if fits and np.isfinite(labels).all():
+            return None
+        return f"labels must be finite numbers in [{count}, {classes}], one for each name, {found}"
+    if np.ndim(dataset.train.labels) == 2:
+        if labels.shape == (count, classes) and np.isin(labels, (0, 1)).all():
+            return None
+        return (
+            f"labels must be 0 or 1 in [{count}, {classes}], a column for each class, or else "
+            f"one integer an image in every split, {found}"
+        )
+    if not count or labels.shape != (count,) or labels.dtype.kind not in "iu":
+        return f"{count} images need one integer label each, {found}"
+    if labels.min() < 0 or labels.max() >= classes:
+        return f"labels run from {labels.min()} to {labels.max()}, but there are {classes} classes"
+    return None
+
+
 def _checked_split(name: str, split: Split, dataset: Dataset) -> Split:
-    images, labels, classes = split.images, np.asarray(split.labels), len(dataset.class_names)
-    is_marked = np.ndim(dataset.train.labels) == 2
+    images, labels = split.images, np.asarray(split.labels)
+    labels = labels[:, None] if dataset.target == NUMBER and labels.ndim == 1 else labels
     shape: tuple[int, ...] = getattr(images, "shape", ())
     dtype = getattr(images, "dtype", type(images).__name__)
-    if len(shape) != 4 or dtype != np.uint8:
-        problem = f"images must be uint8 [N, height, width, channels], not {dtype} {shape}"
-    elif tuple(shape[1:]) != dataset.image_shape:
-        problem = f"images are {shape[1:]}, but the training images are {dataset.image_shape}"
-    elif is_marked and (labels.shape != (shape[0], classes) or not np.isin(labels, (0, 1)).all()):
-        problem = (
-            f"labels must be 0 or 1 in [{shape[0]}, {classes}], a column for each class, or else "
-            f"one integer an image in every split, not {labels.dtype} {labels.shape}"
-        )
-    elif not shape[0] or not (
-        is_marked or (labels.shape == shape[:1] and labels.dtype.kind in "iu")
-    ):
-        problem = (
-            f"{len(images)} images need one integer label each, not {labels.dtype} {labels.shape}"
-        )
-    elif labels.min() < 0 or labels.max() >= classes:
-        problem = (
-            f"labels run from {labels.min()} to {labels.max()}, but there are {classes} classes"
-        )
-    else:
-        return _described(name, dataclasses.replace(split, labels=labels.astype(np.int32)), dataset)
+    if len(shape) not in (3, 4, 5) or getattr(dtype, "kind", "O") not in "biuf":
+        problem = f"images must be numbers in [N, *space, channels], not {dtype} {shape}"
+    elif tuple(shape[1:]) != (usual := tuple(dataset.train.images.shape[1:])):
+        problem = f"images are {shape[1:]}, but the training images are {usual}"
+    elif not (problem := _labels_problem(labels, shape[0], dataset) or ""):
+        labels = labels.astype(float if dataset.target == NUMBER else np.int32)
+        return _described(name, dataclasses.replace(split, labels=labels), dataset)
     raise errors.UserError(f"In the dataset's {name} split, the {problem}.")
 
 
-def checked(dataset: Dataset) -> Dataset:
+def _as_levels(dataset: Dataset, window: scale.Window | None, axes: str | None) -> Dataset:
+    """Arrays of stored values get their axes and their scale, as those in a file do."""
+    if dataset.stock or isinstance(dataset.train.images, scale.Levels | Rows):
+        return dataset
+    arrays = {name: split.images for name, split in dataset.splits.items()}
+    if axes or len(getattr(arrays["train"], "shape", ())) in (2, 3):
+        arrays = {
+            k: layouts.arranged(np.asarray(x), f"The {k} split", axes) for k, x in arrays.items()
+        }
+    to, train = scale.Scale(), arrays["train"]
+    if isinstance(train, np.ndarray) and train.dtype.kind in "biuf" and train.size:
+        to, _ = scale.decide(train[:: len(train) // scale.SAMPLE_IMAGES + 1], window)
+        try:
+            arrays = {k: to.marked(to.stored(np.asarray(x), True)) for k, x in arrays.items()}
+        except ValueError as error:
+            raise errors.UserError(f"The dataset cannot be used: {error}.") from error
+    splits = {
+        k: dataclasses.replace(split, images=arrays[k]) for k, split in dataset.splits.items()
+    }
+    return dataclasses.replace(dataset, scale=to, **splits)  # type: ignore[arg-type]
+
+
+def checked(
+    dataset: Dataset, window: scale.Window | None = None, axes: str | None = None
+) -> Dataset:
     if not isinstance(dataset, Dataset):
         raise errors.UserError(
             "dataset must be a widecaps_jax.data.Dataset(class_names, train, validation, test) of "
             f"Split(images, labels), not a {type(dataset).__name__}."
         )
+    if dataset.target == MASK:
+        if not dataset.coding:
+            raise errors.UserError("A dataset with masks must come from data.load_dataset.")
+        return dataset
+    dataset = _as_levels(dataset, window, axes)
     splits = {name: _checked_split(name, split, dataset) for name, split in dataset.splits.items()}
-    labels = label_sets.plainest([split.labels for split in splits.values()])
-    splits = {
-        name: dataclasses.replace(split, labels=own)
-        for (name, split), own in zip(splits.items(), labels, strict=True)
-    }
-    return dataclasses.replace(dataset, class_names=list(map(str, dataset.class_names)), **splits)  # type: ignore[arg-type]
+    if dataset.target != NUMBER:
+        labels = label_sets.plainest([split.labels for split in splits.values()])
+        splits = {
+            name: dataclasses.replace(split, labels=own)
+            for (name, split), own in zip(splits.items(), labels, strict=True)
+        }
+    names = told_apart(list(map(str, dataset.class_names)))
+    return dataclasses.replace(dataset, class_names=names, **splits)  # type: ignore[arg-type]

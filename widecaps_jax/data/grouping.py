@@ -9,19 +9,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from widecaps_jax import errors
+from widecaps_jax.data import kinship
 from widecaps_jax.data.dataset import Dataset, Split
 from widecaps_jax.data.readers import columns
-
-
-def by_pattern(paths: Sequence[str], pattern: str) -> list[str | None]:
-    """Its first group in each path; or in each file's own name, if more of those match."""
-    search = re.compile(pattern).search
-    readings = (
-        [(match := search(text)) and (match[1] or None) for text in texts]
-        for texts in (paths, (path.rpartition("/")[2] for path in paths))
-    )
-    whole = next(readings)
-    return min(whole, next(readings), key=lambda r: r.count(None)) if None in whole else whole
 
 
 def _cells(split: Split, group_by: str) -> list[str | None]:
@@ -37,7 +27,7 @@ def _cells(split: Split, group_by: str) -> list[str | None]:
             f"data.group_by={group_by} is no column, and no regular expression: {error}."
         ) from None
     if is_pattern and split.files is not None:
-        return by_pattern(list(split.files), group_by)
+        return kinship.by_pattern(list(split.files), group_by)
     known = f"Its columns are {errors.listed(header, 20)}." if header else "It has no columns."
     other = (
         "Its images are not files, so no pattern applies."
@@ -49,9 +39,22 @@ def _cells(split: Split, group_by: str) -> list[str | None]:
     )
 
 
-def grouped(split: Split, group_by: str | None) -> Split:
+def _with_groups(split: Split, cells: Sequence[str | None]) -> Split:
+    """`P007` and `p007` are one. An example with no cell is a group by itself."""
+    spellings: dict[str, str] = {}
+    groups = [
+        spellings.setdefault(cell.casefold(), cell) if cell else f"{name} alone"
+        for cell, name in zip(cells, split.names, strict=True)
+    ]
+    return dataclasses.replace(split, groups=np.array(groups, object))
+
+
+def grouped(split: Split, group_by: str | None) -> tuple[Split, str | None]:
+    """With its groups; and without `group_by`, where the data shows them, if it does."""
+    if group_by is None and (found := kinship.find(split)):
+        return _with_groups(split, found.cells), found.source
     if not group_by:
-        return split
+        return split, None
     cells = _cells(split, group_by)
     if lacking := [name for name, cell in zip(split.names, cells, strict=True) if cell is None]:
         raise errors.UserError(
@@ -59,23 +62,44 @@ def grouped(split: Split, group_by: str | None) -> Split:
             f"images: {errors.listed(lacking)}. Give each one a group, of its own if need be, or "
             "leave them out."
         )
-    return dataclasses.replace(split, groups=np.array(cells, object))
+    return _with_groups(split, cells), None
+
+
+def _with_all(dataset: Dataset, groups: np.ndarray | None) -> Dataset:
+    """`groups` are those of all splits, end to end."""
+    ends = np.cumsum([0, *map(len, dataset.splits.values())])
+    splits = {
+        name: dataclasses.replace(split, groups=None if groups is None else groups[start:end])
+        for (name, split), start, end in zip(dataset.splits.items(), ends, ends[1:], strict=False)
+    }
+    return dataclasses.replace(dataset, **splits)  # type: ignore[arg-type]
 
 
 def regrouped(dataset: Dataset, group_by: str | None) -> Dataset:
-    """For data that was read without `group_by`. Groups that came with it need no column."""
-    if not group_by or group_by == dataset.group_by:
+    """For data that was not read with this `group_by`. Groups that came with it need no column."""
+    if group_by == "" and dataset.found_groups:
+        return dataclasses.replace(_with_all(dataset, None), found_groups=None)
+    has_groups = dataset.train.groups is not None
+    is_settled = (
+        has_groups or dataset.stock if group_by is None else group_by in ("", dataset.group_by)
+    )
+    if is_settled:
         return dataset
     try:
-        splits = {name: grouped(split, group_by) for name, split in dataset.splits.items()}
+        whole, found = grouped(dataset.pooled(), group_by)
     except columns.NoColumnError:
-        if dataset.train.groups is None or dataset.group_by:
+        if not has_groups or dataset.group_by or dataset.found_groups:
             raise
         return dataset
-    return dataclasses.replace(dataset, group_by=group_by, **splits)  # type: ignore[arg-type]
+    return dataclasses.replace(
+        _with_all(dataset, whole.groups), group_by=group_by, found_groups=found
+    )
 
 
 def refuse_shared(dataset: Dataset) -> None:
+    """Groups that were only found leave the data's own splits as they are, and are counted."""
+    if dataset.found_groups:
+        return
     groups = {name: set(s.groups) for name, s in dataset.splits.items() if s.groups is not None}
     for first, second in itertools.combinations(groups, 2):
         if shared := sorted(groups[first] & groups[second]):

@@ -1,29 +1,20 @@
 """Signs that test images are not independent of training images."""
 
-import collections
-import hashlib
 import math
-import re
-import shlex
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from widecaps_jax import errors
-from widecaps_jax.data import grouping, naming
+from widecaps_jax.data import hashes
 from widecaps_jax.data.dataset import Dataset, Split
-from widecaps_jax.data.readers import columns
 
-_PROBES, _REFERENCES, _CHUNK_VALUES, _THUMBNAIL_SIDE = 1000, 4096, 2**22, 16
+_PROBES, _REFERENCES, _CHUNK_VALUES, _THUMBNAIL_VALUES = 1000, 4096, 2**22, 256
 # The neighbour from which images only look alike, how much nearer than it a near-copy is, and the
 # share of such test images that is worth a word. The last rule finds groups of more than 32 images.
 # MNIST and Fashion-MNIST stay below half of each share.
 _RANK_NEARNESS_AND_SHARE = ((32, 0.25, 0.02), (32, 0.35, 0.2), (_REFERENCES, 0.15, 0.2))
-_FEWEST_UNNAMED = 8  # Fewer values, under a name that says nothing, are kinds and not individuals.
-_CODE = re.compile(r"(?=.*\d)(?=.*[^\W\d_])[\w.-]+")
-_NAMED_PATTERN = r"(?i)((?:patient|subject|sub|case|study|lesion|slide|scan|video)[-_ ]?\d+)"
-_PATTERNS = (r"([^/]*\d[^/]*)/[^/]+$", r"([^/]*\d[^/]*)[-_ ][^\W\d_]*\d+\.\w+$")
 
 
 def _chunks(split: Split) -> Iterator[np.ndarray]:
@@ -32,26 +23,22 @@ def _chunks(split: Split) -> Iterator[np.ndarray]:
         yield np.ascontiguousarray(split.images[start : start + rows])
 
 
-def _digests(split: Split) -> Iterator[bytes]:
-    for images in _chunks(split):
-        yield from (hashlib.sha1(image, usedforsecurity=False).digest() for image in images)
-
-
 def copies(dataset: Dataset) -> int:
     """How many test images are identical to a training image."""
-    in_test = list(_digests(dataset.test))
-    shared = set(in_test).intersection(_digests(dataset.train))
-    return sum(digest in shared for digest in in_test)
+    return int(hashes.shared(dataset.test.content_hashes(), dataset.train.content_hashes()).sum())
 
 
 def _thumbnails(images: np.ndarray) -> np.ndarray:
     """Flat, and less their own brightness."""
-    count, height, width, _ = images.shape
-    down, across = (math.ceil(side / _THUMBNAIL_SIDE) for side in (height, width))
-    images = images[:, : height - height % down, : width - width % across]
-    rows: Any = sum(images[:, i::down].astype(np.float32) for i in range(down))
-    small = np.reshape(sum(rows[:, :, i::across] for i in range(across)), (count, -1))
-    return (small - small.mean(1, keepdims=True)) / (down * across)
+    small: Any = images
+    longest = round(_THUMBNAIL_VALUES ** (1 / (images.ndim - 2)))
+    for axis, side in enumerate(images.shape[1:-1], start=1):
+        step = math.ceil(side / longest)
+        rows = np.moveaxis(small, axis, 0)[: side - side % step]
+        small = sum(rows[i::step] / np.float32(step) for i in range(step))
+        small = np.moveaxis(small, 0, axis)
+    small = small.reshape(len(images), -1)
+    return small - small.mean(1, keepdims=True)
 
 
 def _squared_distances(probes: np.ndarray, split: Split) -> Iterator[np.ndarray]:
@@ -83,67 +70,26 @@ def nearness(dataset: Dataset, ranks: Sequence[int]) -> tuple[Split, np.ndarray,
     return sample, rows, np.sqrt((least + one_level).clip(0) / (usual + one_level).clip(1))
 
 
-def _shared(dataset: Dataset, cells: Sequence[str | None], is_named: bool) -> int:
-    """How many test images have a training image's value, if the values look like groups.
-
-    `cells` are of the training images, and then of the test images.
-    """
-    values, count = set(cells) - {None}, len(dataset.train)
-    labels = np.concatenate([dataset.train.labels, dataset.test.labels]).reshape(len(cells), -1)
-    by_label = collections.defaultdict(set)
-    for label, cell in zip(map(bytes, labels), cells, strict=True):
-        by_label[label].add(cell)
-    fewest = 3 if is_named else max(_FEWEST_UNNAMED, 2 * len(dataset.class_names) + 1)
-    if len(values) < fewest or all(len(own) == 1 for own in by_label.values()):
-        return 0
-    trained = set(cells[:count]) - {None}
-    shared = sum(cell in trained for cell in cells[count:])
-    return shared if is_named or 2 * shared > len(dataset.test) else 0
-
-
-def _in_columns(dataset: Dataset) -> Iterator[tuple[str, str, int]]:
-    train, test = dataset.train.columns, dataset.test.columns
-    for title in (title for title in train if title in test and title != dataset.group_by):
-        cells = columns.labels(map(str, [*train[title], *test[title]]))
-        is_named = columns.names_groups(title)
-        if columns.names_kinds(title) and not is_named:
-            continue
-        is_id = naming.words(title.replace("ID", "_id"))[-1:] == ["id"]
-        are_codes = is_id or all(map(_CODE.fullmatch, filter(None, set(cells))))
-        if (is_named or are_codes) and (shared := _shared(dataset, cells, is_named)):
-            yield f"their {title!r}", title, shared
-
-
-def _in_paths(dataset: Dataset) -> Iterator[tuple[str, str, int]]:
-    if dataset.train.files is None or dataset.test.files is None:
-        return
-    paths = [*dataset.train.files, *dataset.test.files]
-    for pattern in (_NAMED_PATTERN, *_PATTERNS):
-        if not all(grouping.by_pattern(paths[:: len(paths) // 100 + 1], pattern)):
-            continue
-        cells = grouping.by_pattern(paths, pattern)
-        if all(cells) and (shared := _shared(dataset, cells, pattern == _NAMED_PATTERN)):
-            yield f"a part of their path, such as {cells[-1]!r},", pattern, shared
-            return
-
-
-def _flag(group_by: str) -> str:
-    return f"--config.data.group_by={shlex.quote(group_by)}"
+def _shared_groups(dataset: Dataset) -> Iterator[str]:
+    """Only the data's own splits can share any."""
+    trained = set(() if dataset.train.groups is None else dataset.train.groups)
+    for name, split in dataset.splits.items():
+        held = () if name == "train" or split.groups is None else split.groups
+        if shared := sum(group in trained for group in held):
+            yield (
+                f"{shared:,} of {len(split):,} {name} {dataset.noun} share their group, by "
+                f"{dataset.found_groups}, with training. These are the data's own splits, so they "
+                "stay as they are. If a group is a patient, a scene or the like, the scores are "
+                "too high, and `widecaps crossval` divides the data by group."
+            )
 
 
 def warnings(dataset: Dataset) -> Iterator[str]:
-    found = sorted(_in_columns(dataset), key=lambda f: (not columns.names_groups(f[1]), -f[2]))
-    found = found[:2] or list(_in_paths(dataset) if dataset.train.groups is None else ())
-    for what, group_by, shared in found:
-        yield (
-            f"{shared:,} of {len(dataset.test):,} test images share {what} with training images. "
-            "If that names a patient, a scene or the like, the scores are too high: add "
-            f"{_flag(group_by)}."
-        )
-    flag = _flag(found[0][1] if found else "COLUMN_OR_PATTERN")
-    remedy = f"Remove them, or keep related images in one split with {flag}."
-    if identical := copies(dataset):
-        yield f"{identical_warning(identical)} {remedy}"
+    yield from _shared_groups(dataset)
+    if dataset.test is None or dataset.train.images.dtype == object:
+        return
+    identical = copies(dataset)
+    remedy = "Remove them, or keep related images in one split with --config.data.group_by."
     sample, rows, ratios = nearness(dataset, [rank for rank, _, _ in _RANK_NEARNESS_AND_SHARE])
     for own, (_, bound, share) in zip(ratios, _RANK_NEARNESS_AND_SHARE, strict=True):
         near = np.flatnonzero(own < bound)
@@ -158,7 +104,3 @@ def warnings(dataset: Dataset) -> Iterator[str]:
             f"{errors.listed(pairs, separator='; ')}, so the scores are too high. {remedy}"
         )
         return
-
-
-def identical_warning(count: int) -> str:
-    return f"{count:,} test images are identical to training images, which flatters the accuracy."

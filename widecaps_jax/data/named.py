@@ -7,11 +7,11 @@ from pathlib import Path
 import numpy as np
 
 from widecaps_jax import errors, files
-from widecaps_jax.data import decode
+from widecaps_jax.data import decode, shapes
 from widecaps_jax.data.dataset import Dataset, Split
 from widecaps_jax.data.remotes import REMOTES
 
-SAMPLE = "fashion_mnist_sample"
+SAMPLE, SHAPES = "fashion_mnist_sample", "shapes_sample"
 _TIMEOUT_SECONDS = 8
 FASHION_CLASSES = (
     *("T-shirt/top", "Trouser", "Pullover", "Dress", "Coat"),
@@ -50,8 +50,10 @@ def fetch(name: str, svhn_extra: bool = False) -> Path:
     """The folder that holds a named data set. Downloads the files that are missing or damaged."""
     if name == SAMPLE:
         return Path(__file__).parent / "sample" / f"{SAMPLE}.npz"
+    if name == SHAPES:
+        return shapes.written(files.cache_folder("datasets") / name)
     if name not in REMOTES:
-        raise errors.unknown_name("data.name", name, [*REMOTES, SAMPLE])
+        raise errors.unknown_name("data.name", name, [*REMOTES, SAMPLE, SHAPES])
     remote, folder = REMOTES[name], files.cache_folder("datasets") / name
     wanted = {
         file: sha for file, sha in remote.checksums.items() if svhn_extra or file != _SVHN_EXTRA
@@ -74,10 +76,17 @@ def fetch(name: str, svhn_extra: bool = False) -> Path:
 def stand_in(name: str, image_size: decode.Size) -> Dataset:
     """Black images in a named data set's shape and number, to size a model with no download."""
     remote = REMOTES[name]
-    shape = (*(decode.checked_size(image_size) or remote.image_shape[:2]), remote.image_shape[2])
+    size = decode.checked_size(image_size) or remote.image_shape[:2]
+    shape = (*decode.sides_for(size, 2), remote.image_shape[2])
     train, test = (
-        Split(np.broadcast_to(np.uint8(0), (count, *shape)), np.arange(count) % remote.classes)
-        for count in (remote.train, remote.test)
+        Split(
+            np.broadcast_to(np.uint8(0), (count, *shape)),
+            np.arange(count) % remote.classes,
+            hashes=np.random.default_rng(count + first).integers(
+                2**64, size=(count, 2), dtype="u8"
+            ),
+        )
+        for first, count in ((0, remote.train), (remote.train, remote.test))
     )
     return Dataset(list(map(str, range(remote.classes))), train, None, test, f"{name}, not read")
 

@@ -12,12 +12,16 @@ from widecaps_jax import errors, text
 Several = str | Sequence[str] | None
 _SHOWN_CHOICES = 8
 _CHOICES = {"norb_viewpoints": ("azimuth", "elevation"), "minus_one_means": ("absent", "present")}
-FOR_ANY_FORMAT = {"group_by", "label_separator", "minus_one_means"}
+FOR_ANY_FORMAT = {"group_by", "label_separator", "minus_one_means", "target", "test_files", "axes"}
+NUMBER, MASK = "number", "mask"
 
 
 @dataclasses.dataclass(frozen=True)
 class ReadOptions:
-    """The keys of `data` that a reader must apply or refuse. An empty `split_column` is none."""
+    """The keys of `data` that a reader must apply or refuse. An empty `split_column` is none.
+
+    `rank` is no key: it is the number of axes of space, where a trained model settles that.
+    """
 
     svhn_extra: bool = False
     norb_viewpoints: str | None = None
@@ -30,11 +34,16 @@ class ReadOptions:
     group_by: str | None = None
     label_separator: str | None = None
     minus_one_means: str | None = None
+    target: str | None = None
+    axes: str | None = None
+    test_files: tuple[str, ...] = ()
+    unlabelled: int | None = None
+    rank: int | None = None
 
     @classmethod
     def of(cls, **given: Any) -> "ReadOptions":
         """From values as users give them: several names may be one text, with commas."""
-        for key in ("label_column", "include", "exclude"):
+        for key in ("label_column", "include", "exclude", "test_files"):
             value = given.get(key)
             if isinstance(value, str | int):
                 value = re.split(r",(?![^\[]*\])", str(value))
@@ -56,14 +65,14 @@ class ReadOptions:
 
     @property
     def given(self) -> set[str]:
-        return {key for key, value in vars(self).items() if value} - FOR_ANY_FORMAT
+        return {key for key, value in vars(self).items() if value} - FOR_ANY_FORMAT - {"rank"}
 
     def refuse_others(self, applied: Iterable[str], data: str) -> None:
         if others := sorted(self.given - set(applied)):
             raise errors.UserError(f"data.{others[0]} does not apply to {data}. Leave it unset.")
 
 
-KEYS = tuple(field.name for field in dataclasses.fields(ReadOptions))
+KEYS = tuple(field.name for field in dataclasses.fields(ReadOptions) if field.name != "rank")
 
 
 def glob_for(name: str) -> str:

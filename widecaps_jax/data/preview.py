@@ -1,46 +1,82 @@
 """A few images of each class and split, just as the network gets them."""
 
 import math
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
+from PIL import Image, ImageDraw
 
 from widecaps_jax.data import splitting
 from widecaps_jax.data.dataset import Dataset
 
 IMAGES_A_CLASS = {"train": 6, "validation": 2, "test": 2}
 _FEWEST_CLASSES, _MOST_CLASSES, _BYTES = 4, 24, 2**23
+_SIGNAL_SIZE = (240, 100)
+COLOURS = ("#1f77b4", "#ff7f0e", "#2ca02c", "#d62728", "#9467bd", "#8c564b", "#e377c2", "#17becf")
 
 
 class Preview(NamedTuple):
-    """Each image has the index of the class that it stands for, and its split's name."""
+    """Each image has the index of the row that it stands in, such as its class, and its split."""
 
     images: np.ndarray
     labels: np.ndarray
     splits: np.ndarray
 
 
-def _spread(items: np.ndarray, most: int) -> np.ndarray:
+def spread(items: np.ndarray, most: int) -> np.ndarray:
     return items[np.linspace(0, len(items) - 1, min(most, len(items))).round().astype(int)]
 
 
-def of(dataset: Dataset) -> Preview:
-    """Evenly spaced over the classes, if they are many, and over each class's images."""
+def as_bytes(levels: Any) -> np.ndarray:
+    levels = np.asarray(levels)
+    return levels if levels.dtype == np.uint8 else np.rint(levels).astype(np.uint8)
+
+
+def of(dataset: Dataset, kinds: Callable[[np.ndarray], np.ndarray] = np.asarray) -> Preview:
+    """Evenly spaced over the classes, if they are many, and over each class's images.
+
+    `kinds` turns labels that are not classes into some.
+    """
     fitting = _BYTES // (math.prod(dataset.image_shape) * sum(IMAGES_A_CLASS.values()))
-    trained = np.flatnonzero(splitting.counts(dataset.train.labels, 0))
-    classes = _spread(trained, min(max(fitting, _FEWEST_CLASSES), _MOST_CLASSES))
+    trained = np.flatnonzero(splitting.counts(kinds(dataset.train.labels), 0))
+    classes = spread(trained, min(max(fitting, _FEWEST_CLASSES), _MOST_CLASSES))
     images, labels, splits = [], [], []
     for name, split in dataset.splits.items():
-        own = [_spread(splitting.having(split.labels, c), IMAGES_A_CLASS[name]) for c in classes]
+        having = (splitting.having(kinds(split.labels), c) for c in classes)
+        own = [spread(rows, IMAGES_A_CLASS[name]) for rows in having]
         rows = np.concatenate(own)
-        images.append(np.asarray(split.images[rows]))
+        images.append(as_bytes(split.images[rows]))
         labels.append(np.repeat(classes, list(map(len, own))))
         splits += [name] * len(rows)
     return Preview(np.concatenate(images), np.concatenate(labels), np.array(splits))
 
 
-def viewable(image: np.ndarray) -> np.ndarray:
-    """Grey `[H, W]` or colour `[H, W, 3]`. Any other number of bands is a grid of grey tiles."""
+def _drawn(signal: np.ndarray) -> np.ndarray:
+    """A line for each channel. It is drawn large and then shrunk, which smooths it."""
+    width, height = 3 * np.array(_SIGNAL_SIZE)
+    picture = Image.new("RGB", (width, height), "white")
+    across = np.linspace(0, width - 1, len(signal))
+    for channel, colour in zip(signal.T, COLOURS, strict=False):
+        points = np.stack([across, 4 + (height - 9) * (1 - channel / 255)], 1)
+        ImageDraw.Draw(picture).line(points.ravel().tolist(), colour, 4)
+    return np.asarray(picture.reduce(3))
+
+
+def slices(volume: np.ndarray, fill: float = 0) -> np.ndarray:
+    """The middle slice across each axis, side by side, with the later axis pointing up."""
+    cuts = [np.rot90(volume.take(volume.shape[axis] // 2, axis)) for axis in range(3)]
+    height = max(map(len, cuts))
+    margins = [[(0, height - len(cut)), (0, 1), (0, 0)] for cut in cuts]
+    padded = [np.pad(c, m, constant_values=fill) for c, m in zip(cuts, margins, strict=True)]
+    return np.hstack(padded)[:, :-1]
+
+
+def viewable(example: np.ndarray) -> np.ndarray:
+    """Grey `[H, W]` or colour `[H, W, 3]` bytes. Other bands make a grid of grey tiles."""
+    if example.ndim == 2:
+        return _drawn(np.asarray(example))
+    image = as_bytes(slices(example, 255) if example.ndim == 4 else example)
     height, width, bands = image.shape
     if bands in (1, 3):
         return image[..., 0] if bands == 1 else image

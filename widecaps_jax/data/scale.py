@@ -1,56 +1,145 @@
-"""How stored values become the 256 levels that the network sees. Decided once for a data set."""
+"""How stored values become levels, from 0 for black to 255 for white. Decided once for a data set.
+
+The levels of 8-bit data are bytes. Those of deeper data are float32, and are not rounded.
+"""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from widecaps_jax import errors
 
-Window = tuple[float, float]
+Bound = float | tuple[float, ...]  # For all bands, or for each.
+Window = tuple[Bound, Bound] | str
+EACH, FILE = "each", "file"
 _BYTES = (0.0, 255.0)
 SAMPLE_IMAGES = 1000  # Evenly spaced training images decide the window.
 _VALUES_AN_IMAGE = 2**14
 _STRAY_SHARE = 1e-4  # Hot pixels and the like, which must not decide the range.
 
 
-class Scale(NamedTuple):
-    """`window` holds the values that become black and white, in images of `pixel_type`.
+class Levels(np.ndarray):
+    """Values that have been through a window, so that a model does not apply it again.
 
-    A run that recorded neither has no `pixel_type`, and goes by the rules of `format1.pixels`.
+    Indexing and joining keep the mark, and arithmetic drops it.
+    """
+
+    __array_priority__ = 1.0
+
+    def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
+        return array[()] if return_scalar else array.view(np.ndarray)
+
+
+def as_levels(images: Any) -> Levels:
+    return np.asarray(images).view(Levels)
+
+
+class Pixels(np.ndarray):
+    """Stored values, with what their file says about them.
+
+    Attributes:
+        missing: The value that stands for no data.
+        shown: The levels that a viewer would show, from a DICOM file's own depth and window.
+        span: How many stored values lie between that viewer's black and white.
+    """
+
+    missing: float | None = None
+    shown: Any = None
+    span: float | None = None
+
+
+def _known(values: np.ndarray) -> np.ndarray | bool:
+    """False wherever the file says that there is no data."""
+    if (missing := getattr(values, "missing", None)) is None:
+        return True
+    plain = np.asarray(values)
+    return ~np.isnan(plain) if math.isnan(missing) else plain != missing
+
+
+class Scale(NamedTuple):
+    """From the values of `pixel_type`, with the bands last, to levels.
+
+    Attributes:
+        window: The values that become black and white. With `"each"` they are every example's own
+            least and greatest in each band. With `"file"` they are those that its DICOM file gives.
+        rounded: Whether the levels of a deeper type are kept as bytes.
     """
 
     window: Window = _BYTES
-    pixel_type: str | None = "uint8"
+    pixel_type: str = "uint8"
+    rounded: bool = False
+
+    @classmethod
+    def from_json(cls, window: Any, pixel_type: str, rounded: bool) -> "Scale":
+        if not isinstance(window, str):
+            window = tuple(tuple(end) if isinstance(end, Sequence) else end for end in window)
+        return cls(window, pixel_type, rounded)
 
     @property
     def keeps_bytes(self) -> bool:
         """Beside deeper images, an 8-bit one has been through a window already."""
         return self.pixel_type != "uint8" or self.window == _BYTES
 
-    def levels(self, values: np.ndarray) -> np.ndarray:
-        """In 0..255, and not rounded. Raises ValueError for values that have no place there."""
-        if values.dtype == np.uint8 and self.keeps_bytes:
-            return values
-        if values.dtype.kind == "f" and not np.isfinite(values).all():
+    @property
+    def dtype(self) -> np.dtype:
+        """That of a data set's levels."""
+        return np.dtype(np.uint8 if self.rounded or self.pixel_type == "uint8" else np.float32)
+
+    def marked(self, levels: np.ndarray) -> np.ndarray:
+        """As `Levels`, unless nothing would happen to them anyway."""
+        return levels if levels.dtype == np.uint8 and self.keeps_bytes else levels.view(Levels)
+
+    def _exact(self, values: np.ndarray, space: tuple[int, ...]) -> np.ndarray:
+        if self.window == FILE and (shown := getattr(values, "shown", None)) is not None:
+            return shown
+        known, exact = _known(values), np.array(values, np.result_type(values.dtype, np.float32))
+        if values.dtype.kind == "f" and not np.isfinite(exact).all(where=known):
             raise ValueError("it has NaN or infinite pixels")
-        low, high = self.window
-        exact = values.astype(np.result_type(values.dtype, np.float32))
-        if self.pixel_type == "uint8":
-            exact *= 255 / _usual_white(values)
-        exact -= low
-        exact *= 255 / (high - low)
+        if isinstance(self.window, str):
+            low = exact.min(space, keepdims=True, initial=np.inf, where=known)
+            high = exact.max(space, keepdims=True, initial=-np.inf, where=known)
+            width = np.where(high > low, high - low, 1)
+        else:
+            low, width = np.array(self.window[0]), np.subtract(*self.window[::-1])
+            if low.size not in (1, values.shape[-1]):
+                raise ValueError(f"it has {values.shape[-1]} band(s), where {low.size} are needed")
+            if self.pixel_type == "uint8":
+                exact *= 255 / _usual_white(values)
+        exact -= low.astype(exact.dtype)
+        exact *= (255 / width).astype(exact.dtype)
+        np.copyto(exact, 0, where=np.logical_not(known))
         return exact.clip(0, 255, out=exact).astype(np.float32, copy=False)
 
-    def as_bytes(self, values: np.ndarray) -> np.ndarray:
-        levels = self.levels(values)
-        return levels if levels.dtype == np.uint8 else np.rint(levels).astype(np.uint8)
+    def levels(self, values: np.ndarray, is_batch: bool = False) -> np.ndarray:
+        """Not rounded. Raises ValueError for values that have no place among them."""
+        if values.dtype == np.uint8 and self.keeps_bytes and self.window != FILE:
+            return np.asarray(values)
+        return self._exact(values, tuple(range(is_batch, values.ndim - 1)))
+
+    def stored(self, values: np.ndarray, is_batch: bool = False) -> np.ndarray:
+        """The levels in the type that a data set keeps them in."""
+        levels = self.levels(values, is_batch)
+        is_inexact = levels.dtype != np.uint8 and self.dtype == np.uint8
+        return (np.rint(levels) if is_inexact else levels).astype(self.dtype, copy=False)
+
+    def __str__(self) -> str:
+        if isinstance(self.window, str):
+            source = "example's least and greatest value" if self.window == EACH else "file's own"
+            return f"each {source}"
+        lows, highs = (np.atleast_1d(end).tolist() for end in self.window)
+        if len(lows) == 1:
+            return f"{lows[0]:g} is black, and {highs[0]:g} white"
+        bands = (f"{low:g} to {high:g}" for low, high in zip(lows, highs, strict=True))
+        return f"by band, {errors.listed(bands, 6)}"
 
 
 def _usual_white(values: np.ndarray) -> float:
     """For other types, given where 8-bit images were trained on."""
     low, high = float(values.min(initial=0)), float(values.max(initial=0))
+    if values.dtype == np.uint8:
+        return 255
     if values.dtype.kind == "u" and values.dtype.itemsize == 2:
         return 65535 if high > 255 else 255
     is_fraction = values.dtype.kind in "bf" and np.count_nonzero(values > 2) <= values.size / 1000
@@ -64,18 +153,27 @@ def _usual_white(values: np.ndarray) -> float:
 
 
 def checked_window(window: Any) -> Window | None:
-    if window is None:
-        return None
+    if window is None or (isinstance(window, str) and window == EACH):
+        return window
     try:
         low, high = map(float, window.split(",") if isinstance(window, str) else window)
     except (TypeError, ValueError):
         low = high = math.nan
     if not -math.inf < low < high < math.inf:
-        raise errors.UserError(f"data.window must be LOW,HIGH with LOW the lesser, not {window}.")
+        raise errors.UserError(
+            f"data.window must be each, or LOW,HIGH with LOW the lesser, not {window}."
+        )
     return low, high
 
 
-def _window(values: np.ndarray) -> Window:
+def are_bytes(values: np.ndarray, white: float) -> bool:
+    """Whether these are 8-bit levels, on a scale from 0 to `white`."""
+    levels = values.astype(float) * (255 / white)
+    is_within = levels.min() > -0.5 and 0.5 < levels.max() < 255.5
+    return bool(is_within and np.abs(levels - levels.round()).max() < 1e-3)
+
+
+def _window(values: np.ndarray) -> tuple[float, float]:
     """A customary range if the values fill it or lose nothing in it, and else their own."""
     values = np.sort(values)
     stray = min(math.ceil(len(values) * _STRAY_SHARE), (len(values) - 1) // 2)
@@ -84,33 +182,61 @@ def _window(values: np.ndarray) -> Window:
         low, high = least, most
     usual = values[(values >= low) & (values <= high)][:: len(values) // 2**20 + 1]
     for white in (1, 255, 65535):
-        if -0.01 * white <= low and high <= 1.01 * white:
-            levels = usual.astype(float) * (255 / white)
-            is_exact = levels.max() > 0.5 and np.abs(levels - levels.round()).max() < 1e-3
-            if is_exact or high - low >= 0.8 * white:
-                return 0.0, float(white)
+        is_within = -0.01 * white <= low and high <= 1.01 * white
+        if is_within and (are_bytes(usual, white) or high - low >= 0.8 * white):
+            return 0.0, float(white)
     reach = (high - low) / 10
     low, high = least if least >= low - reach else low, most if most <= high + reach else high
     return (low, high) if low < high else (min(low, 0), max(high, 1))
 
 
-def decide(training: Iterable[np.ndarray], window: Window | None) -> tuple[Scale, Window]:
-    """The scale for these training images, and their least and greatest value."""
-    deep, bounds = [], []
+def _sampled(image: np.ndarray) -> np.ndarray:
+    """`[positions, bands]`, of positions that have data."""
+    plain = np.asarray(image)
+    usable = (np.isfinite(plain) & _known(image)).all(-1)
+    values = plain.reshape(-1, plain.shape[-1]) if usable.all() else plain[usable]
+    most = max(_VALUES_AN_IMAGE // values.shape[1], 256)
+    if len(values) > most and values.dtype != np.uint8:
+        ends = [values.argmin() // values.shape[1], values.argmax() // values.shape[1]]
+        return values[[*ends, *np.random.default_rng(0).integers(len(values), size=most)]]
+    return values
+
+
+def _of_deep(deep: list[np.ndarray], spans: list[float | None], rank: int) -> Scale:
+    is_alike = len({values.shape[1] for values in deep}) == 1
+    values = np.concatenate([x if is_alike else x.reshape(-1, 1) for x in deep])
+    if (stated := list(filter(None, spans))) and max(stated) > 2 * min(stated):
+        return Scale(FILE, values.dtype.name)
+    # MRI has no unit: one scan's values may be thousands of times another's.
+    ranges = np.quantile([np.ptp(x.astype(float)) for x in deep], [0.01, 0.99])
+    if rank == 3 and ranges[1] > 8 * ranges[0] > 0:
+        return Scale(EACH, values.dtype.name)
+    shared = _window(values.ravel())
+    if shared[0] == 0 and are_bytes(values[:: len(values) // 2**18 + 1], shared[1]):
+        return Scale(shared, values.dtype.name, rounded=True)
+    windows = [_window(band) for band in values.T] if values.shape[1] > 1 else [shared]
+    lows, highs = zip(*windows, strict=True)
+    # Bands of about one range share a window, which keeps a picture's colours.
+    are_alike = 2 * np.subtract(highs, lows).min() >= max(highs) - min(lows)
+    return Scale((min(lows), max(highs)) if are_alike else (lows, highs), values.dtype.name)
+
+
+def decide(
+    training: Iterable[np.ndarray], window: Window | None
+) -> tuple[Scale, tuple[float, float]]:
+    """The scale for these examples, whose bands are last, and their least and greatest value."""
+    deep, bounds, spans, rank = [], [], [], 2
     for image in training:
-        values = image.ravel()
-        values = values[np.isfinite(values)] if values.dtype.kind == "f" else values
-        if values.size:
+        if (values := _sampled(image)).size:
             bounds += [float(values.min()), float(values.max())]
-        if values.size and values.dtype != np.uint8:
-            if values.size > _VALUES_AN_IMAGE:
-                values = np.random.default_rng(0).choice(values, _VALUES_AN_IMAGE)
-            deep.append(values)
+            deep += [values] * (values.dtype != np.uint8)
+        spans.append(getattr(image, "span", None))
+        rank = image.ndim - 1
     seen = (min(bounds, default=0.0), max(bounds, default=0.0))
-    if not deep:
+    kind = np.result_type(*{values.dtype for values in deep} or [np.uint8])
+    is_plain_integer = (
+        kind.kind in "iu" and kind.itemsize > 2 and seen[0] >= 0 and 1 < seen[1] < 256
+    )
+    if not deep or is_plain_integer:
         return Scale(window or _BYTES), seen
-    values = np.concatenate(deep)
-    is_plain_integer = values.dtype.kind in "iu" and values.dtype.itemsize > 2
-    if is_plain_integer and seen[0] >= 0 and 1 < seen[1] <= 255:
-        return Scale(window or _BYTES), seen
-    return Scale(window or _window(values), values.dtype.name), seen
+    return Scale(window, kind.name) if window else _of_deep(deep, spans, rank), seen

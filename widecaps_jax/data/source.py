@@ -82,6 +82,8 @@ class Source:
                 self.archives[prefix + name] = path
                 return
             if not image_files.MAGIC.match(head):
+                if name.lower().endswith((".h5", ".hdf5", ".hdf")):  # A user block may come first.
+                    head = head if head.startswith(b"MATLAB") else b"\x89HDF\0\0"
                 self.heads[path], self.names[path] = head, prefix + name
                 return
         self.images.append(prefix + name)

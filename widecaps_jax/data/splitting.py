@@ -1,6 +1,6 @@
 """Seeded choices of rows that keep the classes' shares, and keep groups whole.
 
-Labels are indices `[N]`, or 0 and 1 in `[N, classes]`.
+Labels are indices `[N]`, 0 and 1 in `[N, classes]`, numbers or masks, as in a `Split`.
 """
 
 import fractions
@@ -12,7 +12,19 @@ _MOST_GROUPS = 1000  # More are bundled at random, since scikit-learn places the
 
 
 def strata(labels: np.ndarray) -> np.ndarray:
-    """Each image's class. Of several, the rarest; images with none make one more."""
+    """Each image's class. Of several, or of a mask's, the rarest; images with none make one more.
+
+    Numbers are divided into up to ten ranges, of ten examples or more.
+    """
+    if labels.dtype.kind == "f":
+        ranges = np.clip(len(labels) // 10, 1, 10)
+        return np.argsort(np.argsort(labels[:, 0], kind="stable")) * ranges // len(labels)
+    if labels.dtype == object:
+        present = [np.bincount(mask.ravel() + 1)[1:] > 0 for mask in labels]
+        width = max(map(len, present))
+        labels = np.array([np.pad(own, (0, width - len(own))) for own in present])
+        # A class that few masks have would be held out too often.
+        labels &= labels.sum(0) >= 5
     if labels.ndim == 1:
         return labels
     rarest = np.where(labels, labels.sum(0), len(labels) + 1).argmin(1)
@@ -57,6 +69,29 @@ def folds(labels: np.ndarray, count: int, seed: int, groups: np.ndarray | None) 
         for fold, (_, rows) in enumerate(splitter.split(kinds, kinds, groups)):
             found[rows] = fold
     return found
+
+
+def group_folds(labels: np.ndarray, count: int, seed: int, groups: np.ndarray) -> np.ndarray:
+    """Each row's fold. Every group, in a seeded order, joins the fold with least of its classes.
+
+    scikit-learn's `StratifiedGroupKFold` sorts the groups, and so gives groups of unequal sizes the
+    same folds whatever the seed.
+    """
+    import scipy.sparse
+
+    kinds, rng = strata(labels), np.random.default_rng(seed)
+    names, index = np.unique(groups, return_inverse=True)
+    shares = scipy.sparse.csr_array((1 / np.bincount(kinds)[kinds], (index, kinds)))
+    sizes, weights = np.bincount(index), shares.max(1).toarray().ravel()
+    held, rows, place = np.zeros((count, shares.shape[1])), np.zeros(count), np.empty_like(sizes)
+    # Large groups tend to come first, since they are the hardest to balance.
+    for group in np.argsort(-weights * rng.uniform(0.25, 1, len(names))):
+        own = slice(*shares.indptr[group : group + 2])
+        kind, share = shares.indices[own], shares.data[own]
+        place[group] = fold = np.lexsort((rows, held[:, kind] @ share))[0]
+        held[fold, kind] += share
+        rows[fold] += sizes[group]
+    return place[index]
 
 
 def _held_groups(labels: np.ndarray, fraction: float, seed: int, groups: np.ndarray) -> np.ndarray:

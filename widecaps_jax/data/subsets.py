@@ -3,6 +3,7 @@
 import dataclasses
 
 import numpy as np
+from ml_collections import ConfigDict
 
 from widecaps_jax import errors
 from widecaps_jax.data import grouping, splitting
@@ -11,7 +12,7 @@ from widecaps_jax.data.dataset import Dataset, Split, places
 _FEWEST_VALIDATION = 200
 
 
-def _with(dataset: Dataset, name: str, split: Split | None, origin: str) -> Dataset:
+def replaced(dataset: Dataset, name: str, split: Split | None, origin: str) -> Dataset:
     origins = {**dataset.origins, name: origin}
     return dataclasses.replace(dataset, origins=origins, **{name: split})  # type: ignore[arg-type]
 
@@ -27,16 +28,26 @@ def named(dataset: Dataset) -> Dataset:
     return dataclasses.replace(dataset, **splits)  # type: ignore[arg-type]
 
 
-def fold_of(dataset: Dataset, folds: int, fold: int, seed: int) -> Dataset:
-    """All splits pooled: one fold to test on, and the others to train on."""
-    whole = Split.pooled(list(dataset.splits.values()))
-    units, what = (len(whole), "images") if whole.groups is None else (whole.group_count, "groups")
-    place = splitting.folds(whole.labels, folds, seed, whole.groups) if units >= folds else ()
-    if len(np.unique(place)) < folds:
-        raise errors.UserError(f"{units:,} {what} are too few for {folds} folds. Ask for fewer.")
-    train, test = (whole.take(np.flatnonzero(rows)) for rows in (place != fold, place == fold))
-    dataset = _with(dataset, "test", test, f"fold {fold} of {folds} (from 0) of all the data")
-    return _with(dataclasses.replace(dataset, validation=None), "train", train, "the rest")
+def hashed(dataset: Dataset) -> Dataset:
+    """With hashes of its images as they now are, which every subset and task then keeps."""
+    splits = {
+        k: dataclasses.replace(s, hashes=s.content_hashes()) for k, s in dataset.splits.items()
+    }
+    return dataclasses.replace(dataset, **splits)  # type: ignore[arg-type]
+
+
+def holding_out(
+    dataset: Dataset, name: str, whole: Split, held: np.ndarray, origin: str
+) -> Dataset:
+    """With the rows of `whole` that `held` marks as this split, and the others to train on."""
+    dataset = replaced(dataset, name, whole.take(np.flatnonzero(held)), origin)
+    return replaced(dataset, "train", whole.take(np.flatnonzero(~held)), "the rest")
+
+
+def validation_share(dataset: Dataset) -> float:
+    """Folds pool the data's own validation split, and hold as large a share out again."""
+    own = len(dataset.validation or ())
+    return own / (own + len(dataset.train))
 
 
 def with_validation(dataset: Dataset, fraction: float, seed: int) -> Dataset:
@@ -45,30 +56,34 @@ def with_validation(dataset: Dataset, fraction: float, seed: int) -> Dataset:
     train, held = dataset.train.divided(fraction, seed)
     if not held and train.groups is not None:
         raise grouping.too_few(train, "a validation split", ", or set data.validation_fraction=0")
-    share = "each class" if train.groups is None else "the training images, by class and group"
-    dataset = _with(dataset, "validation", held or None, f"{fraction * 100:.3g}% of {share}")
-    return _with(dataset, "train", train, "the rest")
+    share = "each class" if dataset.target == "class" else f"the training {dataset.noun}"
+    share = share if train.groups is None else f"the training {dataset.noun}, by class and group"
+    dataset = replaced(dataset, "validation", held or None, f"{fraction * 100:.3g}% of {share}")
+    return replaced(dataset, "train", train, "the rest")
 
 
 def with_shots(dataset: Dataset, shots: int | None, seed: int) -> Dataset:
     if shots is None:
         return dataset
+    if dataset.target != "class":
+        raise errors.UserError("data.shots counts the examples of a class. Use data.train_limit.")
     train = dataset.train.take(splitting.shots(dataset.train.labels, shots, seed))
     origin = f"{dataset.origin('train')}, cut to {'at least ' * dataset.multilabel}{shots} a class"
-    return dataclasses.replace(_with(dataset, "train", train, origin), shots=shots)
+    return dataclasses.replace(replaced(dataset, "train", train, origin), shots=shots)
 
 
-def limited(dataset: Dataset, name: str, count: int | None, seed: int, by_class: bool) -> Dataset:
+def _limited(dataset: Dataset, name: str, count: int | None, seed: int) -> Dataset:
     split = dataset.splits.get(name)
     if split is None or count is None or count >= len(split):
         return dataset
-    origin = f"{dataset.origin(name)}, cut {'by class' if by_class else 'at random'}"
-    origin += f" from {len(split):,}"
-    if by_class:
-        return _with(dataset, name, split.take(splitting.subset(split.labels, count, seed)), origin)
-    return _with(dataset, name, split.limited(count, seed), origin)
+    origin = f"{dataset.origin(name)}, cut by class from {len(split):,}"
+    return replaced(dataset, name, split.take(splitting.subset(split.labels, count, seed)), origin)
 
 
-def validation_limit(dataset: Dataset) -> int:
-    """For a run on few images, which should not spend its time on validation."""
-    return max(len(dataset.train), _FEWEST_VALIDATION)
+def cut(dataset: Dataset, data: ConfigDict, seed: int) -> Dataset:
+    """To the config's shots and limits. A run on few images spends little time on validation."""
+    dataset = _limited(with_shots(dataset, data.shots, seed), "train", data.train_limit, seed)
+    limit = data.validation_limit
+    if not limit and (data.shots or data.train_limit):
+        limit = max(len(dataset.train), _FEWEST_VALIDATION)
+    return _limited(_limited(dataset, "validation", limit, seed), "test", data.test_limit, seed)

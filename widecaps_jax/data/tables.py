@@ -3,40 +3,53 @@
 import collections
 import contextlib
 import csv
+import functools
 import io
 import itertools
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 
 import chardet
 
 from widecaps_jax import errors
-from widecaps_jax.data.binary import open_file
+from widecaps_jax.data.binary import open_file, signature
+from widecaps_jax.log import log
 
 Row = tuple[int, list[str]]  # A line's number, and its cells.
 _SEPARATORS = (",", ";", "\t", "|")
-_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
-_SAMPLE_BYTES = 2**18
+# What spreadsheets write. Among all code pages, a few accented words are too little to tell by.
+_ENCODINGS = (
+    *("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"),
+    *("cp1252", "cp1251", "gb18030", "big5", "cp932", "cp949"),
+)
 
 
 def may_be_text(head: bytes) -> bool:
     return b"\0\0" not in head and not head.startswith((b"\x93NUMPY", b"\x80", b"PAR1", b"%PDF"))
 
 
-def encoding_of(content: bytes, among: Sequence[str] = _ENCODINGS) -> str | None:
-    """None if these bytes are not text."""
-    return chardet.detect(
-        content, max_bytes=_SAMPLE_BYTES, include_encodings=among, no_match_encoding=among[-1]
-    )["encoding"]
+@functools.lru_cache(256)
+def _encoding_of(path: Path, _version: str) -> str | None:
+    """None if the file is not text."""
+    with open_file(path) as file:
+        content = file.read()
+    found = chardet.detect(content, max_bytes=len(content) + 1, include_encodings=_ENCODINGS)
+    if (
+        (encoding := found["encoding"])
+        and path.suffix.lower() in (".csv", ".tsv")
+        and not content.isascii()
+        and "utf" not in encoding.lower()
+    ):
+        log.warning("%s is read as %s. If its text looks wrong, save it as UTF-8.", path, encoding)
+    return encoding
 
 
 def read_lines(path: Path) -> Iterator[str]:
+    encoding = _encoding_of(path, signature([path]))
     with open_file(path) as file:
-        encoding = encoding_of(file.read(_SAMPLE_BYTES))
         if encoding is None:
             raise errors.UserError(f"{path} is not plain text: it has control characters.")
-        file.seek(0)
         with io.TextIOWrapper(file, encoding, newline="") as stream:
             try:
                 yield from (line.replace("\ufeff", "").rstrip("\x1a") for line in stream)
@@ -47,15 +60,19 @@ def read_lines(path: Path) -> Iterator[str]:
 
 
 def _separator(lines: list[str]) -> str:
-    """The one that cuts the most lines into the same number of cells."""
+    """The one that cuts the most lines into the same number of cells.
 
-    def score(separator: str) -> tuple[int, int]:
+    Among numbers alone, a comma beside another separator is a decimal mark.
+    """
+
+    def score(separator: str) -> tuple[int, bool, int]:
         try:
             rows = list(csv.reader(lines, delimiter=separator, skipinitialspace=True))
         except csv.Error:
-            return (0, 0)
+            return (0, False, 0)
         widths = collections.Counter(len(row) for row in rows if len(row) > 1)
-        return max(((count, width) for width, count in widths.items()), default=(0, 0))
+        wins = separator != "," and not any(map(str.isalpha, "".join(lines[:1]).replace("e", "")))
+        return max(((n, wins, width) for width, n in widths.items()), default=(0, False, 0))
 
     best = max(_SEPARATORS, key=score)
     return best if score(best)[0] else " "

@@ -12,8 +12,9 @@ _ROTATED_ENDS = (10 / 70, 12 / 70)  # Of MNIST, 10,000 to train on and 2,000 to 
 
 
 def check(dataset: Dataset, task: str) -> None:
-    if dataset.multilabel or dataset.train.groups is not None:
-        raise errors.UserError(f"data.task={task} needs one label an image, and no groups.")
+    is_plain = (dataset.target, dataset.noun, dataset.multilabel) == ("class", "images", False)
+    if not is_plain or dataset.train.groups is not None:
+        raise errors.UserError(f"data.task={task} needs images with one label each, and no groups.")
 
 
 def _turned(image: np.ndarray, degrees: float) -> np.ndarray:
@@ -23,7 +24,7 @@ def _turned(image: np.ndarray, degrees: float) -> np.ndarray:
 
 def rotated(dataset: Dataset) -> Dataset:
     """All images, each at one random angle, divided as Larochelle et al. (2007) divide theirs."""
-    whole, rng = Split.pooled(list(dataset.splits.values())), np.random.default_rng(0)
+    whole, rng = dataset.pooled(), np.random.default_rng(0)
     angles = rng.uniform(0, 360, len(whole))
     images = np.stack(list(map(_turned, np.asarray(whole.images), angles)))
     whole = dataclasses.replace(whole, images=images)
@@ -62,6 +63,7 @@ def overlaid(split: Split, classes: int, shift: int) -> Split:
         first + np.minimum(second, 255 - first),
         marks[labels] + marks[labels[partners]],
         ids=names + " + " + names[partners],
+        hashes=split.hashes,
     )
 
 

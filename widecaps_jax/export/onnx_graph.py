@@ -1,5 +1,6 @@
 """Translates a JAX function of a batch of images to ONNX, one primitive at a time."""
 
+import ast
 import itertools
 import string
 from collections.abc import Callable, Sequence
@@ -28,6 +29,7 @@ _SAME = {name.lower(): name for name in _NAMESAKES} | {
     "add_any": "Add", "logistic": "Sigmoid", "stop_gradient": "Identity", "copy": "Identity",
     "eq": "Equal", "gt": "Greater", "ge": "GreaterOrEqual", "lt": "Less", "le": "LessOrEqual",
 }  # fmt: skip
+_ARITHMETIC = {ast.Add: "Add", ast.Sub: "Sub", ast.Mult: "Mul", ast.Pow: "Pow"}
 _REDUCTIONS = {f"reduce_{name.lower()}": f"Reduce{name}" for name in ("Sum", "Max", "Min", "Prod")}
 
 
@@ -45,11 +47,17 @@ def _not_covered(name: str) -> errors.UserError:
 class _Graph:
     """A method `op_<primitive>(output's type, *inputs, **parameters)` translates it."""
 
-    def __init__(self) -> None:
+    def __init__(self, shape: Shape) -> None:
+        """Each side of the input's `shape` is a number, a symbol, or a multiple of one."""
         self.nodes: list[onnx.NodeProto] = []
         self.constants: list[onnx.TensorProto] = []
         self._names = (f"v{i}" for i in itertools.count())
-        self._batch = self.node("Shape", "images", end=1)
+        self._symbols: dict[str, Value] = {}
+        for axis, side in enumerate(shape):
+            if jax.export.is_symbolic_dim(side):
+                factor, _, name = str(side).rpartition("*")
+                size = self.node("Shape", "images", start=axis, end=axis + 1)
+                self._symbols[name] = self.node("Div", size, np.array([int(factor or 1)]))
 
     def node(self, op: str, *inputs: Value, **attributes: Any) -> str:
         names = []
@@ -60,18 +68,24 @@ class _Graph:
         self.nodes.append(helper.make_node(op, names, [next(self._names)], **attributes))
         return self.nodes[-1].output[0]
 
+    def _size(self, term: ast.expr) -> Value:
+        match term:
+            case ast.Constant(value=int(number)):
+                return np.array([number], np.int64)
+            case ast.Name(id=name):
+                return self._symbols[name]
+            case ast.UnaryOp(op=ast.USub(), operand=operand):
+                return self.node("Neg", self._size(operand))
+            case ast.BinOp(left=left, op=op, right=right) if type(op) in _ARITHMETIC:
+                return self.node(_ARITHMETIC[type(op)], self._size(left), self._size(right))
+        raise _not_covered(f"a size of {ast.unparse(term)}")
+
     def sizes(self, shape: Shape) -> Value:
-        """Each size is a number, or a multiple of the batch."""
+        """Each size is a number, or a polynomial in the input's sizes."""
         if not any(map(jax.export.is_symbolic_dim, shape)):
             return np.array(shape, np.int64)
-        (batch,) = jax.export.symbolic_shape(
-            "batch", scope=next(filter(jax.export.is_symbolic_dim, shape)).scope
-        )
-        factors = np.array(
-            [n // batch if jax.export.is_symbolic_dim(n) else 0 for n in shape], np.int64
-        )
-        fixed = np.array([0 if jax.export.is_symbolic_dim(n) else n for n in shape], np.int64)
-        return self.node("Add", self.node("Mul", self._batch, factors), fixed)
+        terms = (ast.parse(str(n).replace("^", "**"), mode="eval").body for n in shape)
+        return self.node("Concat", *map(self._size, terms), axis=0)
 
     def run(
         self, jaxpr: core.Jaxpr, constants: Sequence[Value], inputs: Sequence[Value]
@@ -91,6 +105,10 @@ class _Graph:
         name, params, out = equation.primitive.name, equation.params, equation.outvars[0].aval
         if name != "scan" and (inner := params.get("jaxpr", params.get("call_jaxpr"))) is not None:
             return self.run(getattr(inner, "jaxpr", inner), getattr(inner, "consts", ()), inputs)
+        if name == "dim_as_value":
+            return [
+                self.op_convert_element_type(out, self.op_reshape(out, self.sizes([params["dim"]])))
+            ]
         if not any(isinstance(x, str) for x in inputs) and not any(
             map(jax.export.is_symbolic_dim, out.shape)
         ):
@@ -212,6 +230,21 @@ class _Graph:
     def op_expm1(self, out: ShapedArray, x: Value, **_: object) -> str:
         return self.node("Sub", self.node("Exp", x), np.float32(1))
 
+    def op_digamma(self, out: ShapedArray, x: Value, **_: object) -> str:
+        """For x > 0: six steps of ψ(x) = ψ(x + 1) − 1/x, and then the asymptotic series."""
+
+        def series(x: jax.Array) -> jax.Array:
+            y = x + 6
+            tail = (1 / 12 - (1 / 120 - 1 / 252 / y**2) / y**2) / y**2
+            return jax.numpy.log(y) - 0.5 / y - tail - sum(1 / (x + i) for i in range(6))
+
+        traced = jax.make_jaxpr(series)(jax.ShapeDtypeStruct(out.shape, out.dtype))
+        return str(self.run(traced.jaxpr, traced.consts, [x])[0])
+
+    def op_rev(self, out: ShapedArray, x: Value, *, dimensions: Shape, **_: object) -> str:
+        starts, ends, steps = ([n] * len(dimensions) for n in (-1, -(2**62), -1))
+        return self.node("Slice", x, *map(self.sizes, (starts, ends, dimensions, steps)))
+
     def op_dot_general(
         self,
         out: ShapedArray,
@@ -269,19 +302,21 @@ class _Graph:
 
 
 def convert(
-    function: Callable[[jax.Array], jax.Array], image_shape: tuple[int, ...]
+    function: Callable[[jax.Array], jax.Array], images: jax.ShapeDtypeStruct, output: str
 ) -> onnx.ModelProto:
-    """A model from uint8 `images` to float32 `probabilities`, for any batch size."""
-    images = jax.ShapeDtypeStruct((*jax.export.symbolic_shape("batch"), *image_shape), np.uint8)
+    """A model from `images`, whose sizes may be symbols, to a float32 output of that name."""
+
+    def typed(name: str, like: Any) -> onnx.ValueInfoProto:
+        shape = [str(n) if jax.export.is_symbolic_dim(n) else n for n in like.shape]
+        return helper.make_tensor_value_info(name, _type(like.dtype), shape)
+
     traced = jax.make_jaxpr(function)(images)
     jaxpr, _ = partial_eval.dce_jaxpr(traced.jaxpr, [True], instantiate=True)
-    graph = _Graph()
+    graph = _Graph(images.shape)
     [result] = graph.run(jaxpr, traced.consts, ["images"])
     graph.node("Identity", result)
-    graph.nodes[-1].output[0] = "probabilities"
-    inputs = [helper.make_tensor_value_info("images", _type(np.uint8), ["batch", *image_shape])]
-    shape = ["batch", traced.out_avals[0].shape[1]]
-    outputs = [helper.make_tensor_value_info("probabilities", _type(np.float32), shape)]
+    graph.nodes[-1].output[0] = output
+    inputs, outputs = [typed("images", images)], [typed(output, traced.out_avals[0])]
     model = helper.make_model(
         helper.make_graph(graph.nodes, "widecaps", inputs, outputs, graph.constants),
         opset_imports=[helper.make_opsetid("", _OPSET)],

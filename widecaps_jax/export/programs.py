@@ -1,44 +1,89 @@
-"""A model as one file that runs without this package: uint8 images in, probabilities out."""
+"""A model as one file that runs without this package: stored values in, its answers out."""
 
-import copy
+import contextlib
 import dataclasses
 import json
 import os
 from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from widecaps_jax import errors, ops
+from widecaps_jax.data.scale import Scale, as_levels
 from widecaps_jax.runs.model import Model
 
 TOLERANCE = 1e-4
 Runner = Callable[[np.ndarray], np.ndarray | jax.Array]
 
 
+class Program(NamedTuple):
+    """The file's content, the type of its input, and how far it is from the live model."""
+
+    content: bytes
+    takes: jax.ShapeDtypeStruct
+    difference: float
+
+
+def output_name(model: Model) -> str:
+    return model.target.OUTPUT if model.temperature else "scores"
+
+
+def _described(model: Model) -> dict[str, Any]:
+    warnings = [*filter(None, [model.unfinished])]
+    return {"class_names": model.class_names, "warnings": warnings, **model.target.details}
+
+
+def _pixels(values: jax.Array, scale: Scale) -> jax.Array:
+    """In 0..1, as `Scale.levels` gives them."""
+    x, space = values.astype(np.float32), tuple(range(1, values.ndim - 1))
+    if isinstance(scale.window, str):
+        low, high = x.min(space, keepdims=True), x.max(space, keepdims=True)
+        return (x - low) / jnp.where(high > low, high - low, 1)
+    low, high = (jnp.array(end, np.float32) for end in scale.window)
+    return (
+        x / 255
+        if scale.window == (0, 255) and values.dtype == np.uint8
+        else ((x - low) / (high - low)).clip(0, 1)
+    )
+
+
 def _function(model: Model) -> Callable[[jax.Array], jax.Array]:
-    def probabilities(images: jax.Array) -> jax.Array:
+    def answers(values: jax.Array) -> jax.Array:
         with ops.use_kernels("xla"), jax.default_matmul_precision("highest"):
-            pixels = model.info.framed(images.astype(np.float32) / 255)
-            return model.info.probabilities(model.apply(model.variables, pixels).classes.logit)
+            pixels = model.info.framed(_pixels(values, model.info.scale))
+            logits = model.apply(model.variables, pixels).classes.logit
+            return model.target.outputs(logits / (model.temperature or 1))
 
-    return probabilities
+    return answers
 
 
-def _stablehlo(model: Model) -> tuple[bytes, Runner]:
-    images = jax.ShapeDtypeStruct(
-        (*jax.export.symbolic_shape("batch"), *model.image_shape), np.uint8
-    )
-    exported = jax.export.export(jax.jit(_function(model)), platforms=("cpu", "cuda", "tpu"))(
-        images
-    )
+def _input_of(model: Model) -> jax.ShapeDtypeStruct:
+    """A network for masks takes any sides that are multiples of a few pixels, if it can."""
+    dtype = np.uint8 if model.info.pixel_type == "uint8" else np.float32
+    *sides, channels = model.image_shape
+    for multiple in (8, 16, 32) if getattr(model.network, "per_pixel", False) else ():
+        names = ", ".join(f"{multiple}*{axis}" for axis in "dhw"[-len(sides) :])
+        takes = jax.ShapeDtypeStruct(
+            (*jax.export.symbolic_shape(f"batch, {names}"), channels), dtype
+        )
+        with contextlib.suppress(Exception):  # A network may fail in any way on such sides.
+            jax.eval_shape(_function(model), takes)
+            return takes
+    return jax.ShapeDtypeStruct((*jax.export.symbolic_shape("batch"), *model.image_shape), dtype)
+
+
+def _stablehlo(model: Model, takes: jax.ShapeDtypeStruct) -> tuple[bytes, Runner]:
+    exported = jax.export.export(jax.jit(_function(model)), platforms=("cpu", "cuda", "tpu"))(takes)
     # The function's name is the one free text in the format.
-    named = dataclasses.replace(exported, fun_name=json.dumps({"class_names": model.class_names}))
+    named = dataclasses.replace(exported, fun_name=json.dumps(_described(model)))
     content = named.serialize()
     return bytes(content), jax.export.deserialize(content).call
 
 
-def _onnx(model: Model) -> tuple[bytes, Runner]:
+def _onnx(model: Model, takes: jax.ShapeDtypeStruct) -> tuple[bytes, Runner]:
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     try:
         import onnxruntime
@@ -48,29 +93,39 @@ def _onnx(model: Model) -> tuple[bytes, Runner]:
         raise errors.UserError(
             f"ONNX export needs this package's extra [onnx] ({error})."
         ) from error
-    graph = onnx_graph.convert(_function(model), model.image_shape)
-    graph.metadata_props.add(key="class_names", value=json.dumps(model.class_names))
+    graph = onnx_graph.convert(_function(model), takes, output_name(model))
+    for key, value in _described(model).items():
+        graph.metadata_props.add(key=key, value=json.dumps(value))
     content = graph.SerializeToString()
     session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
     return content, lambda images: session.run(None, {"images": images})[0]
 
 
-def export(model: Model, as_onnx: bool, examples: np.ndarray | None = None) -> tuple[bytes, float]:
-    """The file's content, and how far it is from the live model on noise and on `examples`."""
-    content, run = _onnx(model) if as_onnx else _stablehlo(model)
+def _as_stored(levels: np.ndarray, scale: Scale, dtype: Any) -> np.ndarray:
+    low, high = (0, 255) if isinstance(scale.window, str) else map(np.array, scale.window)
+    values = low + np.asarray(levels) / 255 * (high - low)
+    return (values.round().clip(0, 255) if dtype == np.uint8 else values).astype(dtype)
+
+
+def export(model: Model, as_onnx: bool, examples: np.ndarray | None = None) -> Program:
+    """It is checked against the live model on noise, and on the levels in `examples`."""
+    takes, live, scale = _input_of(model), model.quiet(), model.info.scale
+    content, run = _onnx(model, takes) if as_onnx else _stablehlo(model, takes)
     noise = np.random.default_rng(0).integers(0, 256, (1, *model.image_shape), np.uint8)
     checks = [noise, noise.repeat(3, 0) // 2]
     if examples is not None and examples.shape[1:] == model.image_shape:
         checks[1] = examples[:16]
-    live = copy.copy(model)
-    live.warns = False  # Noise is unlike any data.
+
+    def gap(levels: np.ndarray) -> float:
+        values = _as_stored(levels, scale, takes.dtype)
+        expected = model.target.outputs(live.logits(as_levels(scale.levels(values, True))))
+        return float(np.max(np.abs(run(values) - expected)) / max(np.abs(expected).max(), 1))
+
     with jax.default_matmul_precision("highest"):
-        difference = float(
-            np.max([np.abs(run(images) - live.predict(images)).max() for images in checks])
-        )
+        difference = float(np.max(list(map(gap, checks))))
     if not difference <= TOLERANCE:
         raise errors.UserError(
             f"The exported model differs from the live one by {difference:.2g}, "
             "so it was not written."
         )
-    return content, difference
+    return Program(content, takes, difference)

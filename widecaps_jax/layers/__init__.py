@@ -1,11 +1,13 @@
-"""Flax modules to build your own networks from. Images and feature maps are channels last."""
+"""Flax modules for your own networks. They take signals, images or volumes, channels last."""
 
 from widecaps_jax.layers.blocks import Basic, Block, Bottleneck, Excitation, Preactivation
 from widecaps_jax.layers.capsules import CapsuleLayer, Capsules, PrimaryCapsules, VoteTransform
-from widecaps_jax.layers.conv import Conv, Norm
+from widecaps_jax.layers.conv import Conv, ConvTransposed, Norm
+from widecaps_jax.layers.conv_capsules import ConvCapsuleLayer, ConvCapsuleTransposed
 from widecaps_jax.layers.decoder import Decoder
 from widecaps_jax.layers.head import AttentionCapsules, CapsuleHead, HiddenLayer, Output
 from widecaps_jax.layers.presence import Presence
+from widecaps_jax.layers.readout import Readout
 
 __all__ = [
     "AttentionCapsules",
@@ -16,6 +18,9 @@ __all__ = [
     "CapsuleLayer",
     "Capsules",
     "Conv",
+    "ConvCapsuleLayer",
+    "ConvCapsuleTransposed",
+    "ConvTransposed",
     "Decoder",
     "Excitation",
     "HiddenLayer",
@@ -24,5 +29,6 @@ __all__ = [
     "Preactivation",
     "Presence",
     "PrimaryCapsules",
+    "Readout",
     "VoteTransform",
 ]

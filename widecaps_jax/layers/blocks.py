@@ -12,7 +12,7 @@ from jaxtyping import Array, Float
 from widecaps_jax import ops
 from widecaps_jax.devices import DEVICE_AXIS
 from widecaps_jax.layers.conv import Conv, Norm, he_normal
-from widecaps_jax.ops.maps import FeatureMap
+from widecaps_jax.ops.maps import FeatureMap, Scaled
 from widecaps_jax.ops.symmetry import Group
 
 
@@ -47,7 +47,7 @@ class Block(nn.Module):
 
     Attributes:
         width: Channels of the output.
-        stride: What its height and width are divided by.
+        stride: What each of its sides is divided by.
         inner_ratios: A bottleneck's first two widths, as shares of `width`.
         se_units: Hidden units of squeeze-and-excitation; 0 is none.
         identity_init: The layer starts as its skip alone, and a skip between equal widths as the
@@ -56,6 +56,7 @@ class Block(nn.Module):
         skip: `"projection"`, or `"identity"` wherever the shape allows it.
         drop_rate: Stochastic depth (Huang et al. 2016), from the random stream "depth".
         symmetry: None, `"p4"` or `"p4m"`, for every convolution and norm.
+        kernel: The size of the convolutions that are not 1×1.
     """
 
     preactivated: ClassVar[bool] = False  # Whether it begins with its own norm and ReLU.
@@ -68,6 +69,7 @@ class Block(nn.Module):
     skip: str = "projection"
     drop_rate: float = 0.0
     symmetry: str | None = None
+    kernel: int = 3
 
     @nn.nowrap
     def convolution(self, *sizes: Any, **options: Any) -> Conv:
@@ -80,24 +82,33 @@ class Block(nn.Module):
         scale = float(not self.identity_init)
         return self.convolution(self.width, size, initial_scale=scale, name="last")
 
-    def gated(self, branch: FeatureMap, train: bool) -> FeatureMap:
-        """SE, then stochastic depth, which drops the branch for some images."""
+    def gate(self, branch: Scaled, train: bool) -> Scaled:
+        """SE, then stochastic depth, which drops the branch for some examples."""
         if self.se_units:
-            group, (means, _) = Group(self.symmetry), ops.channel_moments(branch)
-            gate = Excitation(self.se_units, name="se")(group.pool(means))
-            branch = ops.scale_shift(branch, group.tile(gate))
+            group = Group(self.symmetry)
+            gate = Excitation(self.se_units, name="se")(group.pool(branch.channel_means()))
+            branch = branch.times(group.tile(gate))
         if train and self.drop_rate:
-            kept = _uniform_per_example(self.make_rng("depth"), len(branch)) >= self.drop_rate
-            branch = ops.scale_shift(branch, kept[:, None] / (1 - self.drop_rate))
+            kept = _uniform_per_example(self.make_rng("depth"), len(branch.x)) >= self.drop_rate
+            branch = branch.times(kept[:, None] / (1 - self.drop_rate))
         return branch
 
-    def shortcut(self, x: FeatureMap, train: bool) -> FeatureMap:
+    def projection(self, x: FeatureMap, train: bool) -> Scaled:
         """The skip: a 1×1 convolution with batch norm, or x itself."""
         even = x.shape[-1] == self.width
         if self.skip == "identity" and even and self.stride == 1:
-            return x
+            return Scaled(x)
         init = _identity if self.identity_init and even else he_normal
-        return self.convolution(self.width, 1, self.stride, kernel_init=init, name="skip")(x, train)
+        skip = self.convolution(self.width, 1, self.stride, kernel_init=init, name="skip")
+        return skip.scaled(x, train)
+
+    def gated(self, branch: FeatureMap, train: bool) -> FeatureMap:
+        """`gate`, for a block that works on plain arrays."""
+        return ops.combine(self.gate(Scaled(branch), train))
+
+    def shortcut(self, x: FeatureMap, train: bool) -> FeatureMap:
+        """`projection`, as a plain array."""
+        return ops.combine(self.projection(x, train))
 
 
 class Bottleneck(Block):
@@ -106,10 +117,10 @@ class Bottleneck(Block):
     @nn.compact
     def __call__(self, x: FeatureMap, train: bool = False) -> FeatureMap:
         narrow, middle = (max(1, round(self.width * ratio)) for ratio in self.inner_ratios)
-        y = ops.relu(self.convolution(narrow, 1, name="first")(x, train))
-        y = ops.relu(self.convolution(middle, 3, self.stride, name="middle")(y, train))
-        y = self.gated(self.last_conv(1)(y, train), train)
-        return ops.relu(ops.add(y, self.shortcut(x, train)))
+        y = self.convolution(narrow, 1, relu=True, name="first")(x, train)
+        y = self.convolution(middle, self.kernel, self.stride, relu=True, name="middle")(y, train)
+        branch = self.gate(self.last_conv(1).scaled(y, train), train)
+        return ops.combine(branch, self.projection(x, train), relu=True)
 
 
 class Basic(Block):
@@ -117,9 +128,9 @@ class Basic(Block):
 
     @nn.compact
     def __call__(self, x: FeatureMap, train: bool = False) -> FeatureMap:
-        y = ops.relu(self.convolution(self.width, 3, self.stride, name="first")(x, train))
-        y = self.gated(self.last_conv(3)(y, train), train)
-        return ops.relu(ops.add(y, self.shortcut(x, train)))
+        first = self.convolution(self.width, self.kernel, self.stride, relu=True, name="first")
+        branch = self.gate(self.last_conv(self.kernel).scaled(first(x, train), train), train)
+        return ops.combine(branch, self.projection(x, train), relu=True)
 
 
 class Preactivation(Block):
@@ -134,15 +145,15 @@ class Preactivation(Block):
 
     @nn.compact
     def __call__(self, x: FeatureMap, train: bool = False) -> FeatureMap:
-        y = ops.relu(Norm(symmetry=self.symmetry, name="entry")(x, train))
+        y = Norm(symmetry=self.symmetry, relu=True, name="entry")(x, train)
         projects = self.stride > 1 or x.shape[-1] != self.width
         x = self.skipped(x, y, projects)
         if projects:
             skip = self.convolution(self.width, 1, self.stride, norm=False, bias=False, name="skip")
             x = skip(x, train)
-        y = ops.relu(self.convolution(self.width, 3, self.stride, name="first")(y, train))
-        y = self.convolution(self.width, 3, norm=False, bias=False, name="last")(y, train)
-        return ops.add(self.gated(y, train), x)
+        first = self.convolution(self.width, self.kernel, self.stride, relu=True, name="first")
+        last = self.convolution(self.width, self.kernel, norm=False, bias=False, name="last")
+        return ops.combine(self.gate(last.scaled(first(y, train), train), train), Scaled(x))
 
 
 class RawSkip(Preactivation):

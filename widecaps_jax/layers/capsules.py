@@ -1,6 +1,7 @@
 """Primary capsules, and layers of votes and routing."""
 
 import dataclasses
+import functools
 import math
 from typing import NamedTuple
 
@@ -12,7 +13,7 @@ from jaxtyping import Array, Float
 from widecaps_jax import errors, ops
 from widecaps_jax.layers import symmetry_checks
 from widecaps_jax.layers.conv import Conv, Norm, require_window
-from widecaps_jax.ops.contractions import Votes, pose_product
+from widecaps_jax.ops.contractions import Votes, normed_pose_product, pose_product
 from widecaps_jax.ops.maps import FeatureMap, patches
 from widecaps_jax.ops.symmetry import Group, Orbits
 from widecaps_jax.routing import Children, Routed, registry
@@ -20,10 +21,10 @@ from widecaps_jax.routing.spec import route
 
 
 class Capsules(NamedTuple):
-    """A grid of capsules. A dense layer's grid is 1×1."""
+    """A grid of capsules. It has one, two or three axes, and a dense layer's are all 1."""
 
-    pose: Float[Array, "batch rows columns types dim"]
-    activation: Float[Array, "batch rows columns types"]
+    pose: Float[Array, "batch *grid types dim"]
+    activation: Float[Array, "batch *grid types"]
 
 
 class PrimaryCapsules(nn.Module):
@@ -54,7 +55,7 @@ class PrimaryCapsules(nn.Module):
     @nn.compact
     def __call__(self, x: FeatureMap, train: bool = False) -> Capsules:
         if self.padding == "VALID":
-            require_window(x.shape[1:3], self.kernel, "the primary capsules' convolution")
+            require_window(x.shape[1:-1], self.kernel, "the primary capsules' convolution")
         types = Group(self.symmetry).whole(self.types)
         window = (self.kernel, self.stride, self.padding)
         conv = Conv(
@@ -66,7 +67,7 @@ class PrimaryCapsules(nn.Module):
             name="conv",
         )
         y = ops.at_least_float32(conv(x, train))
-        pose = y.reshape(*y.shape[:3], types, self.dim)
+        pose = y.reshape(*y.shape[:-1], types, self.dim)
         if self.norm == "capsule":
             pose = Norm(name="norm")(pose, train)
         if self.norm == "layer":
@@ -136,21 +137,25 @@ class VoteTransform(nn.Module):
         pose = children.pose.reshape(*batch, count, rows, inner)
         if symmetry := orbits.of_poses.name:
             votes = _turned_votes(pose, weights, orbits)
-        else:
-            votes = pose_product(pose, orbits.spread(weights, parents=1 if parents > 1 else None))
-        return Norm(gain, symmetry, name="norm")(votes, train) if self.norm else votes
+            return Norm(gain, symmetry, name="norm")(votes, train) if self.norm else votes
+        weights = orbits.spread(weights, parents=1 if parents > 1 else None)
+        if not self.norm:
+            return pose_product(pose, weights)
+        norm = functools.partial(Norm(gain, name="norm").scale_and_shift, self.dim)
+        return normed_pose_product(pose, weights, norm, train)
 
 
 def windows(capsules: Capsules, kernel: int, stride: int, parents: int) -> Children:
     """The children of each parent position: a sliding window, or with kernel 0 the whole grid."""
-    batch, rows, columns, types, _ = capsules.pose.shape
-    positions = kernel * kernel or rows * columns
+    batch, *grid, types, _ = capsules.pose.shape
+    rank = len(grid)
+    positions = kernel**rank or math.prod(grid)
 
     def gather(x: Array) -> Array:
-        flat = x.reshape(batch, rows, columns, math.prod(x.shape[3:]))
-        grid = patches(flat, kernel, stride) if kernel else flat
-        sides = grid.shape[1:3] if kernel else (1, 1)
-        return grid.reshape(batch, *sides, positions * types, *x.shape[4:])
+        flat = x.reshape(batch, *grid, math.prod(x.shape[rank + 1 :]))
+        gathered = patches(flat, kernel, stride) if kernel else flat
+        sides = gathered.shape[1:-1] if kernel else (1,) * rank
+        return gathered.reshape(batch, *sides, positions * types, *x.shape[rank + 2 :])
 
     return Children(gather(capsules.pose), gather(capsules.activation), types, positions, parents)
 
@@ -162,7 +167,7 @@ class CapsuleLayer(nn.Module):
         types: Parents at each position.
         router: A name such as `"dynamic"` or `"file.py:name"`, a routing function, or a
             `routing.Router` or its class.
-        kernel: The side of a parent's window. 0 is the whole grid, which gives a 1×1 grid.
+        kernel: The side of a parent's window. 0 is the whole grid, which gives one position.
         stride: From one window to the next.
         padding: `"VALID"`, or `"SAME"`, where children beyond the edge have no vote or activation.
         transform: Makes the votes.
@@ -190,20 +195,20 @@ class CapsuleLayer(nn.Module):
 
     @nn.nowrap
     def _children(self, capsules: Capsules) -> Children:
-        group, (_, rows, columns, types) = Group(self.symmetry), capsules.activation.shape
+        group, (_, *grid, types) = Group(self.symmetry), capsules.activation.shape
         if self.padding == "VALID":
-            require_window((rows, columns), self.kernel, f"the capsule layer {self.name}")
-        if group.name and (rows != columns or types % group.order):
+            require_window(tuple(grid), self.kernel, f"the capsule layer {self.name}")
+        if group.name and (grid != [grid[0]] * 2 or types % group.order):
             raise errors.UserError(
                 f"The symmetry {group.name} needs a square grid of capsules, with a multiple of "
-                f"{group.order} at each position, not {rows}×{columns}×{types}."
+                f"{group.order} at each position, not {'×'.join(map(str, grid))}×{types}."
             )
 
         def padded(x: Array) -> Array:
             x, padding = group.centred(x, self.kernel, self.stride, self.padding)
-            window, strides = (self.kernel,) * 2, (self.stride,) * 2
-            pads = jax.lax.padtype_to_pads(x.shape[1:3], window, strides, padding)
-            return jnp.pad(x, [(0, 0), *pads, *[(0, 0)] * (x.ndim - 3)])
+            window, strides = [self.kernel] * len(grid), [self.stride] * len(grid)
+            pads = jax.lax.padtype_to_pads(x.shape[1 : 1 + len(grid)], window, strides, padding)
+            return jnp.pad(x, [(0, 0), *pads, *[(0, 0)] * (x.ndim - 1 - len(grid))])
 
         capsules = jax.tree.map(padded, capsules) if self.kernel else capsules
         parents = group.whole(self.types) if self.oriented else self.types
@@ -214,7 +219,7 @@ class CapsuleLayer(nn.Module):
 
     @nn.compact
     def __call__(self, capsules: Capsules | Routed, train: bool = False) -> Routed:
-        """Takes poses `[batch, rows, columns, types, dim]`, and gives the parents' likewise."""
+        """Takes poses `[batch, *grid, types, dim]`, and gives the parents' likewise."""
         spec = registry.resolve(self.router)
         router, children = (
             spec.build(),
@@ -230,3 +235,21 @@ class CapsuleLayer(nn.Module):
         if self.symmetry and self.is_initializing() and not registry.is_built_in(spec):
             symmetry_checks.check_router(spec, router, votes.shape, children)
         return route(spec, router, votes, children, train)
+
+
+def as_capsules(features: FeatureMap, dim: int) -> Capsules:
+    """A map's channels, read as poses of `dim` numbers. Their lengths are the activations."""
+    pose = features.reshape(*features.shape[:-1], features.shape[-1] // dim, dim)
+    return Capsules(pose, ops.length(ops.at_least_float32(pose)))
+
+
+def as_features(capsules: Capsules | Routed) -> FeatureMap:
+    """The poses at each position, side by side as channels."""
+    *grid, types, dim = capsules.pose.shape
+    return capsules.pose.reshape(*grid, types * dim)
+
+
+def joined(*parts: Capsules | Routed) -> Capsules:
+    """The types of capsules on one grid, together."""
+    poses, activations = [x.pose for x in parts], [x.activation for x in parts]
+    return Capsules(jnp.concatenate(poses, -2), jnp.concatenate(activations, -1))

@@ -8,6 +8,14 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from widecaps_jax import ops
+from widecaps_jax.layers.conv import Conv
+from widecaps_jax.ops.maps import FeatureMap
+
+
+def marks_of(poses: Float[Array, "batch classes dim"], labels: Array | None) -> Array:
+    """1 for each capsule that is kept: the labels', or without labels the longest."""
+    kept = ops.length(poses).argmax(-1) if labels is None else jnp.asarray(labels)
+    return jax.nn.one_hot(kept, poses.shape[1], dtype=poses.dtype) if kept.ndim == 1 else kept
 
 
 class Decoder(nn.Module):
@@ -15,7 +23,7 @@ class Decoder(nn.Module):
 
     Attributes:
         widths: Of its hidden dense layers.
-        image_shape: Height, width and channels.
+        image_shape: The sides of an example, and its channels.
         symmetry: That of the poses. Each is then decoded in every orientation, and the images are
             turned back and averaged, so that a turned image has the turned reconstruction.
     """
@@ -27,15 +35,13 @@ class Decoder(nn.Module):
     @nn.compact
     def __call__(
         self, poses: Float[Array, "batch classes dim"], labels: Array | None = None
-    ) -> Float[Array, "batch *parts height width channels"]:
+    ) -> Float[Array, "batch ..."]:
         """`labels` choose the capsule that is kept. Without them, the longest is.
 
         As 0 and 1 in `[batch, classes]` they keep several; `[batch, parts, classes]` gives a
         picture for each part.
         """
-        kept = ops.length(poses).argmax(-1) if labels is None else jnp.asarray(labels)
-        if kept.ndim == 1:
-            kept = jax.nn.one_hot(kept, poses.shape[1], dtype=poses.dtype)
+        kept = marks_of(poses, labels)
         x = (poses[:, None] if kept.ndim == 3 else poses) * kept[..., None]
         *hidden, last = (nn.Dense(n) for n in (*self.widths, math.prod(self.image_shape)))
 
@@ -46,3 +52,15 @@ class Decoder(nn.Module):
             return last(x).reshape(*x.shape[:-1], *self.image_shape)
 
         return nn.sigmoid(ops.Group(self.symmetry).averaged(decoded, x))
+
+
+class PixelDecoder(nn.Module):
+    """SegCaps' reconstruction of each pixel, in 0..1, from the features at that pixel."""
+
+    channels: int
+
+    @nn.compact
+    def __call__(self, x: FeatureMap) -> FeatureMap:
+        for width in (64, 128):
+            x = Conv(width, norm=False, relu=True)(x)
+        return nn.sigmoid(ops.at_least_float32(Conv(self.channels, norm=False)(x)))

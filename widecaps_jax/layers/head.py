@@ -47,6 +47,11 @@ class Output(NamedTuple):
     reconstruction: FeatureMap | None = None
 
 
+def without_grid(routed: Routed) -> Routed:
+    """Capsules on a grid of one position, as `[batch, types, ...]`."""
+    return jax.tree.map(lambda x: x.squeeze(tuple(range(1, routed.logit.ndim - 1))), routed)
+
+
 class HiddenLayer(NamedTuple):
     """The sizes of a `CapsuleLayer` between the primary and the class capsules."""
 
@@ -143,7 +148,7 @@ class CapsuleHead(nn.Module):
         votes = self.transform if self.class_votes else VoteTransform(kind="none", parent=None)
         last = layer(self.num_classes, router, transform=votes, oriented=False, name="classes")
         routed = last(grid, train)
-        classes = layers["classes"] = jax.tree.map(lambda x: x[:, 0, 0], routed)
+        classes = layers["classes"] = without_grid(routed)
         if self.attention is None:
             return Output(classes, layers)
         classes, gate = self.attention(classes, router.trait("gives"))

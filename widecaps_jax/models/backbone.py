@@ -7,7 +7,7 @@ import flax.linen as nn
 
 from widecaps_jax import errors, ops, parts
 from widecaps_jax.layers import symmetry_checks
-from widecaps_jax.layers.blocks import BLOCKS
+from widecaps_jax.layers.blocks import BLOCKS, Block
 from widecaps_jax.layers.conv import Conv, Norm, require_window
 from widecaps_jax.ops.maps import FeatureMap
 
@@ -46,6 +46,7 @@ class Backbone(nn.Module):
     skip: str = "projection"
     stochastic_depth: float = 0.0
     symmetry: str | None = None
+    block_kernel: int = 3
 
     @nn.compact
     def __call__(self, x: FeatureMap, train: bool = False) -> FeatureMap:
@@ -60,7 +61,7 @@ class Backbone(nn.Module):
         x = x if self.stem_widths else group.tile(x)
         for i, (width, stride) in enumerate(zip(self.stem_widths, self.stem_strides, strict=True)):
             if self.stem_padding == "VALID":
-                require_window(x.shape[1:3], self.stem_kernel, "the stem")
+                require_window(x.shape[1:-1], self.stem_kernel, "the stem")
             stem = Conv(
                 width,
                 self.stem_kernel,
@@ -70,9 +71,10 @@ class Backbone(nn.Module):
                 bias=not raw,
                 symmetry=self.symmetry,
                 lifts=i == 0,
+                relu=not raw,
                 name=f"stem{i + 1}",
             )
-            x = stem(x, train) if raw else ops.relu(stem(x, train))
+            x = stem(x, train)
 
         make = nn.remat(block, static_argnums=(2,)) if self.remat else block
         stages, done = zip(self.depths, self.widths, self.strides, strict=True), 0
@@ -88,11 +90,14 @@ class Backbone(nn.Module):
                     "skip": self.skip,
                     "drop_rate": self.stochastic_depth * done / sum(self.depths),
                     "symmetry": self.symmetry,
+                    "kernel": self.block_kernel,
                     "follows_stem": done == 1,
                     "name": f"stage{stage}_layer{i + 1}",
                 }
+                if not issubclass(block, Block):  # A field of that name may mean something else.
+                    del offered["kernel"]
                 layer = make(**{key: offered[key] for key in offered.keys() & fields})
                 if on_trial and i < 2:  # A stage's later layers are like its second.
                     symmetry_checks.check_maps(layer, "block", group, x.shape, lifts=False)
                 x = layer(x, train)
-        return ops.relu(Norm(symmetry=self.symmetry, name="exit")(x, train)) if raw else x
+        return Norm(symmetry=self.symmetry, relu=True, name="exit")(x, train) if raw else x

@@ -12,9 +12,26 @@ from widecaps_jax import errors, layers, ops
 from widecaps_jax.layers import Output, symmetry_checks
 from widecaps_jax.layers.head import default, hand_down_symmetry
 from widecaps_jax.models.backbone import Backbone
-from widecaps_jax.ops.maps import FeatureMap
+from widecaps_jax.ops.maps import FeatureMap, space_axes
 from widecaps_jax.ops.symmetry import Orbits
 from widecaps_jax.routing import Routed, registry
+
+
+def cropped(images: FeatureMap, side: int | None) -> FeatureMap:
+    """The central square of each image."""
+    if not side:
+        return images
+    margins = ((max(n - side, 0) // 2, n) for n in images.shape[1:-1])
+    return images[:, *(slice(margin, n - margin) for margin, n in margins)]
+
+
+def prepared(
+    images: FeatureMap, crop: int | None, standardize: bool, dtype: DTypeLike | None
+) -> FeatureMap:
+    """What a network's first layer gets."""
+    x = ops.at_least_float32(cropped(images, crop))
+    x = jax.nn.standardize(x, tuple(range(1, x.ndim))) if standardize else x
+    return x if dtype is None else x.astype(dtype)
 
 
 class BestOrientation(nn.Module):
@@ -35,7 +52,7 @@ class BestOrientation(nn.Module):
 
 
 class CapsuleNetwork(nn.Module):
-    """WideCaps by default; also STAR-Caps, CapsNet and what lies between. Takes normalised images.
+    """A backbone and capsule layers of any sizes, which the config's keys set. WideCaps by default.
 
     The fields that are not listed here are those of `layers.CapsuleHead`.
 
@@ -53,6 +70,7 @@ class CapsuleNetwork(nn.Module):
         crop: The network sees only a central square of this side.
         standardize: Each image is brought to mean 0 and deviation 1 by itself.
         parts: Above 1, so many of the likeliest classes are each reconstructed apart.
+        readout: For numbers: turns each class capsule into one.
     """
 
     num_classes: int
@@ -74,6 +92,7 @@ class CapsuleNetwork(nn.Module):
     crop: int | None = None
     standardize: bool = False
     parts: int = 1
+    readout: layers.Readout | None = None
 
     def __post_init__(self) -> None:
         router = None if self.router == registry.NO_CAPSULES else self.router
@@ -83,15 +102,14 @@ class CapsuleNetwork(nn.Module):
         super().__post_init__()
 
     @nn.nowrap
-    def cropped(self, images: FeatureMap) -> FeatureMap:
-        """What the network sees of these images."""
-        if not self.crop:
-            return images
-        height, width = images.shape[1:3]
-        top, left = (max(side - self.crop, 0) // 2 for side in (height, width))
-        return images[:, top : height - top, left : width - left]
+    def decoder_for(self, shape: tuple[int, ...]) -> nn.Module | None:
+        if not self.decoder_widths:
+            return None
+        return layers.Decoder(self.decoder_widths, shape, self.symmetry, name="decoder")
 
     def _check_symmetry(self, shape: tuple[int, ...]) -> None:
+        if len(shape) != 4:
+            raise errors.UserError(f"model.symmetry={self.symmetry} is for two-dimensional images.")
         if shape[1] != shape[2]:
             raise errors.UserError(
                 f"model.symmetry={self.symmetry} needs square images, since a quarter turn of a "
@@ -108,11 +126,11 @@ class CapsuleNetwork(nn.Module):
         if matched:
             p = self.primary
             sizes = (group.whole(p.types) * p.dim, p.kernel, p.stride, p.padding)
-            conv = layers.Conv(*sizes, symmetry=self.symmetry, name="reduce")
-            x = ops.at_least_float32(ops.relu(conv(x, train)))
+            conv = layers.Conv(*sizes, symmetry=self.symmetry, relu=True, name="reduce")
+            x = ops.at_least_float32(conv(x, train))
             features = x.reshape(x.shape[0], -1)
         else:
-            features = ops.at_least_float32(x).mean((1, 2))
+            features = ops.at_least_float32(x).mean(space_axes(x))
         poses = jnp.repeat(features[:, None], self.num_classes, axis=1)
         if not matched:
             dense = nn.Dense(self.num_classes, name="classifier")
@@ -126,24 +144,21 @@ class CapsuleNetwork(nn.Module):
         return Routed(poses, logit, nn.sigmoid(logit))
 
     def _answer(self, output: Output) -> Output:
-        if self.presence is None:
-            return output
-        return output._replace(classes=self.presence(output.classes))
+        last = self.presence or self.readout
+        return output if last is None else output._replace(classes=last(output.classes))
 
     @nn.compact
     def __call__(
         self, images: FeatureMap, train: bool = False, labels: Array | None = None
     ) -> Output:
         """`labels` choose the capsule that is reconstructed; without them the prediction does."""
-        x = ops.at_least_float32(self.cropped(images))
+        x = prepared(images, self.crop, self.standardize, self.dtype)
         if self.symmetry:
             self._check_symmetry(x.shape)
-        x = jax.nn.standardize(x, (1, 2, 3)) if self.standardize else x
-        x = x if self.dtype is None else x.astype(self.dtype)
         x = self.backbone(x, train and not self.freeze_backbone)
-        if getattr(x, "ndim", None) != 4:
+        if getattr(x, "ndim", None) != images.ndim:
             raise errors.UserError(
-                "The backbone must give a feature map [batch, height, width, channels], not "
+                "The backbone must give a feature map [batch, *space, channels], not "
                 f"{getattr(x, 'shape', type(x).__name__)}."
             )
         if self.freeze_backbone and train:
@@ -165,13 +180,12 @@ class CapsuleNetwork(nn.Module):
         )
         nn.share_scope(self, head)  # Its layers' weights lie beside the backbone's.
         output = self._answer(head.capsules(x, train))
-        if not self.decoder_widths:
+        if (decoder := self.decoder_for(images.shape[1:])) is None:
             return output
-        decoder = layers.Decoder(
-            self.decoder_widths, images.shape[1:], self.symmetry, name="decoder"
-        )
         logit = output.classes.logit
-        if labels is None and self.parts > 1:
+        if self.readout:
+            labels = jnp.ones_like(logit)
+        elif labels is None and self.parts > 1:
             labels = nn.one_hot(jax.lax.top_k(logit, self.parts)[1], self.num_classes)
         elif labels is None:
             labels = logit.argmax(-1) if self.presence is None else logit > 0

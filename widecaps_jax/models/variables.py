@@ -1,12 +1,13 @@
 """A network's variables: their shapes, and their first values."""
 
+import functools
 from typing import Any
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from widecaps_jax import ops
+from widecaps_jax import compiled, ops
 from widecaps_jax.layers import Output
 
 Variables = dict[str, Any]  # Flax's collections by name: "params", "batch_stats", and any others.
@@ -40,11 +41,12 @@ def initial_variables(
     quick = {"xla_backend_optimization_level": 0}
     if jax.__version_info__ < (0, 11):  # Later releases have no such option.
         quick["xla_cpu_use_fusion_emitters"] = False
-    init = jax.jit(
+    jitted = functools.partial(
+        jax.jit,
         lambda seed: kept(_init(net, image_shape, jax.random.key(seed))[1]),
         compiler_options=quick if jax.default_backend() == "cpu" else None,
     )
-    return jax.device_get(init(seed))
+    return jax.device_get(compiled.shared((_init, net, image_shape, backbone), jitted)(seed))
 
 
 def count_parameters(params: Variables) -> int:

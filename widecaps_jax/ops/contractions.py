@@ -3,6 +3,8 @@
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from widecaps_jax.ops.maps import channel_moments, scale_shift
+from widecaps_jax.ops.norm import Norm
 from widecaps_jax.ops.twins import twinned
 
 Votes = Float[Array, "*batch children parents dim"]
@@ -29,6 +31,18 @@ def pose_product(
 
 
 @twinned
+def normed_pose_product(
+    poses: Float[Array, "*batch children rows inner"],
+    weights: Float[Array, "children parents inner columns"],
+    norm: Norm,
+    train: bool,
+) -> Votes:
+    """`pose_product`, and then a batch norm over the numbers of a vote."""
+    votes = pose_product(poses, weights)
+    return scale_shift(votes, *norm(jnp.stack(channel_moments(votes)).mean(1) if train else None))
+
+
+@twinned
 def weighted_sum(weights: PerPair, votes: Votes) -> Poses:
     """Σ_i w[i,j] · v[i,j], over the children i."""
     return jnp.sum(weights[..., None] * votes, -3)
@@ -52,10 +66,12 @@ def squared_distance(votes: Votes, precision: Poses, centre: Poses) -> PerPair:
     return jnp.sum(jnp.square(votes - centre[..., None, :, :]) * precision[..., None, :, :], -1)
 
 
-@twinned
-def window_sums(
-    weights: Float[Array, "*batch parents positions dim"],
-    votes: Float[Array, "*batch #parents positions dim"],
-) -> tuple[Poses, Poses]:
-    """Σ_k w[k] ⊙ v[k] and Σ_k w[k], over a window's positions k."""
-    return jnp.sum(weights * votes, -2), weights.sum(-2)
+def squared_lengths(votes: Votes) -> PerPair:
+    """‖v[i,j]‖²."""
+    origin = jnp.zeros_like(votes[..., 0, :, :])
+    return squared_distance(votes, jnp.ones_like(origin), origin)
+
+
+def weighted_squares(weights: PerPair, votes: Votes) -> Poses:
+    """Σ_i w[i,j] · v[i,j]², number by number."""
+    return weighted_variance(weights, votes, jnp.zeros_like(votes[..., 0, :, :]))

@@ -1,9 +1,9 @@
-"""Operations on feature maps, whose last axis is the channels.
+"""Operations on feature maps: `[batch, *space, channels]`, with one, two or three axes of space."""
 
-`add` and `relu` are `+` and `nn.relu`. Written this way, they merge with the norms before them
-into one pass over memory.
-"""
+import itertools
+from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
@@ -11,65 +11,80 @@ from jaxtyping import Array, Float
 from widecaps_jax.ops.twins import twinned
 from widecaps_jax.ops.vectors import at_least_float32
 
-FeatureMap = Float[Array, "batch height width channels"]
-Map = Float[Array, "batch ... channels"]
+FeatureMap = Float[Array, "batch *space channels"]
 PerChannel = Float[Array, "*batch channels"]
+Moments = tuple[PerChannel, PerChannel]
+
+
+def space_axes(x: Array) -> tuple[int, ...]:
+    """Those between the batch and the channels."""
+    return tuple(range(1, x.ndim - 1))
 
 
 @twinned
-def conv(
-    x: FeatureMap,
-    kernel: Float[Array, "size size inputs outputs"],
-    bias: Float[Array, " outputs"] | None = None,
-    *,
-    stride: int = 1,
-    padding: str = "SAME",
-) -> FeatureMap:
-    """A square convolution, in the type of x."""
-    layout = ("NHWC", "HWIO", "NHWC")
-    y = lax.conv_general_dilated(
-        x, kernel.astype(x.dtype), (stride, stride), padding, dimension_numbers=layout
-    )
-    return y if bias is None else y + bias.astype(x.dtype)
+def channel_moments(x: FeatureMap) -> Moments:
+    """E[x] and E[x²] over each example's positions, both `[batch, channels]`."""
+    x = at_least_float32(x)
+    return x.mean(space_axes(x)), jnp.square(x).mean(space_axes(x))
+
+
+class Scaled(NamedTuple):
+    """Stands for `x · scale + shift`, which has not been computed yet.
+
+    Batch norm and a gate only change the scale and the shift, which are `[channels]` or
+    `[batch, channels]`. So `combine` can apply both, add a skip and take the ReLU in one pass over
+    memory. `mean` is that of x over each example's positions, if it is known already.
+    """
+
+    x: FeatureMap
+    scale: PerChannel | float = 1.0
+    shift: PerChannel | float = 0.0
+    mean: PerChannel | None = None
+
+    def times(self, gate: PerChannel) -> "Scaled":
+        """The map times a gate for each example and channel."""
+        return self._replace(scale=self.scale * gate, shift=self.shift * gate)
+
+    def channel_means(self) -> PerChannel:
+        """The map's mean over each example's positions."""
+        mean = channel_moments(self.x)[0] if self.mean is None else self.mean
+        return mean * self.scale + self.shift
 
 
 @twinned
-def channel_moments(x: Map) -> tuple[PerChannel, PerChannel]:
-    """E[x] and E[x²] over each image's pixels, both `[batch, channels]`."""
-    x, pixels = at_least_float32(x), tuple(range(1, x.ndim - 1))
-    return x.mean(pixels), jnp.square(x).mean(pixels)
+def combine(first: Scaled, second: Scaled | None = None, *, relu: bool = False) -> FeatureMap:
+    """`first + second`, and then the ReLU if it is asked for, in the type of `first.x`."""
+
+    def over_space(values: PerChannel | float) -> Array:
+        is_per_example = jnp.ndim(values) == 2
+        return jnp.expand_dims(values, space_axes(first.x) * is_per_example)
+
+    y = first.x * over_space(first.scale) + over_space(first.shift)
+    if second is not None:
+        y += second.x * over_space(second.scale) + over_space(second.shift)
+    return (jax.nn.relu(y) if relu else y).astype(first.x.dtype)
 
 
-@twinned
-def scale_shift(x: Map, scale: PerChannel, shift: PerChannel | None = None) -> Map:
+def scale_shift(x: FeatureMap, scale: PerChannel, shift: PerChannel | None = None) -> FeatureMap:
     """x · scale + shift, in the type of x. Each is `[channels]` or `[batch, channels]`."""
-
-    def over_pixels(values: Array) -> Array:
-        return jnp.expand_dims(values, tuple(range(1 - x.ndim, -1)))
-
-    y = x * over_pixels(scale)
-    return (y if shift is None else y + over_pixels(shift)).astype(x.dtype)
+    return combine(Scaled(x, scale, 0.0 if shift is None else shift))
 
 
-@twinned
-def add(x: Map, y: Map) -> Map:
+def add(x: FeatureMap, y: FeatureMap) -> FeatureMap:
     """x + y."""
     return x + y
 
 
-@twinned
 def relu(x: Array, leak: float = 0) -> Array:
     """x where it is positive, and leak · x elsewhere."""
     return jnp.where(x <= 0, leak * x, x)
 
 
 def patches(x: FeatureMap, size: int, stride: int) -> FeatureMap:
-    """Every whole window of an image of c channels, as `[batch, rows, columns, size² · c]`."""
-    high, wide = x.shape[1] - size + 1, x.shape[2] - size + 1
-    strides = (1, stride, stride, 1)
-    shifted = [
-        lax.slice(x, (0, r, c, 0), (x.shape[0], r + high, c + wide, x.shape[3]), strides)
-        for r in range(size)
-        for c in range(size)
-    ]
+    """Every whole window of a map, with its positions' channels side by side."""
+    spans, strides = [n - size + 1 for n in x.shape[1:-1]], (1, *[stride] * (x.ndim - 2), 1)
+    shifted = []
+    for corner in itertools.product(range(size), repeat=x.ndim - 2):
+        ends = (start + span for start, span in zip(corner, spans, strict=True))
+        shifted.append(lax.slice(x, (0, *corner, 0), (x.shape[0], *ends, x.shape[-1]), strides))
     return jnp.concatenate(shifted, axis=-1)

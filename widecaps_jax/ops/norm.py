@@ -1,12 +1,16 @@
 """Batch norm's state, and what it needs of the other devices."""
 
 import contextlib
+from collections.abc import Callable
 
 import flax.linen as nn
 import jax.numpy as jnp
 from jax import Array, lax
 
 from widecaps_jax.devices import DEVICE_AXIS
+
+# From E[x] and E[x²] as one array, or None in evaluation, to the scale and shift for x.
+Norm = Callable[[Array | None], tuple[Array, Array]]
 
 
 def mean_over_devices(x: Array) -> Array:
@@ -27,11 +31,14 @@ class BatchNorm(nn.Module):
     initial_scale: float = 1.0
     momentum: float = 0.9
     epsilon: float = 1e-5
+    affine: bool = True
 
     @nn.compact
     def __call__(self, moments: Array | None) -> tuple[Array, Array]:
-        scale = self.param("scale", nn.initializers.constant(self.initial_scale), self.shape)
-        bias = self.param("bias", nn.initializers.zeros, self.shape)
+        scale, bias = jnp.ones(self.shape), jnp.zeros(self.shape)
+        if self.affine:
+            scale = self.param("scale", nn.initializers.constant(self.initial_scale), self.shape)
+            bias = self.param("bias", nn.initializers.zeros, self.shape)
         running_mean = self.variable("batch_stats", "mean", jnp.zeros, self.shape)
         running_var = self.variable("batch_stats", "var", jnp.ones, self.shape)
         mean, var = running_mean.value, running_var.value

@@ -14,7 +14,7 @@ from typing import ParamSpec, TypeVar
 
 import jax
 
-from widecaps_jax import errors
+from widecaps_jax import errors, hardware
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -45,13 +45,24 @@ def _twins() -> Mapping[str, Callable]:
     return importlib.import_module("widecaps_jax._fast").TWINS
 
 
+def _in_force() -> str:
+    return _checked(_chosen.value or os.environ.get("WIDECAPS_KERNELS") or "native")
+
+
+def has_fast_bfloat16() -> bool:
+    """Whether this processor has bfloat16 instructions, and the kernels in force use them."""
+    if _in_force() != "native" or not _twins() or not hardware.has_bfloat16():
+        return False
+    return importlib.import_module("widecaps_jax._fast.native").available("bfloat16")
+
+
 def twinned(plain: Callable[P, T]) -> Callable[P, T]:
     """Calls `twin(plain, kernels, ...)` instead, unless that declines by returning None."""
     signature = inspect.signature(plain)
 
     @functools.wraps(plain)
     def chosen(*args: P.args, **kwargs: P.kwargs) -> T:
-        kernels = _checked(_chosen.value or os.environ.get("WIDECAPS_KERNELS") or "native")
+        kernels = _in_force()
         twin = None if kernels == "xla" else _twins().get(plain.__name__)
         given = signature.bind(*args, **kwargs)  # A twin's arguments may have other names.
         result = twin(plain, kernels, *given.args, **given.kwargs) if twin else None

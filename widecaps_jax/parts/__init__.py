@@ -1,5 +1,6 @@
 """Finds a part by `name`, `package.module:name` or `file.py:name`, and knows the code behind it."""
 
+from widecaps_jax.parts import trust
 from widecaps_jax.parts.blame import blamed, where
 from widecaps_jax.parts.resolver import find
 from widecaps_jax.parts.sources import (
@@ -24,5 +25,6 @@ __all__ = [
     "is_folder",
     "is_own",
     "portable",
+    "trust",
     "where",
 ]

@@ -10,6 +10,7 @@ import importlib.util
 import sys
 from collections.abc import Sequence
 from importlib.machinery import ModuleSpec, SourceFileLoader
+from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any
 
@@ -20,8 +21,10 @@ _packages: dict[str, Code] = {}
 
 class _Loader(SourceFileLoader):
     def get_code(self, fullname: str) -> CodeType:
-        """Never from cached bytecode, which misses an edit made within a second."""
-        return self.source_to_code(self.get_data(self.path), self.path)
+        """From the bytes that were hashed, whatever the disk holds by now."""
+        code = _packages[fullname.partition(".")[0]]
+        content = code.files[Path(self.path).relative_to(code.folder).as_posix()]
+        return self.source_to_code(content, self.path)
 
     def exec_module(self, module: ModuleType) -> None:
         package = module.__name__.partition(".")[0]
@@ -44,13 +47,15 @@ class _Finder:
         package, *inner = name.split(".")
         if (code := _packages.get(package)) is None:
             return None
-        stem = code.folder.joinpath(*inner)
-        for file in (stem / "__init__.py", stem.with_name(f"{stem.name}.py")) if inner else ():
-            if file.is_file():
+        stem = "/".join(inner)
+        for known in (f"{stem}/__init__.py", f"{stem}.py"):
+            if known in code.files:  # No other file in the folder has been hashed, or trusted.
+                file = str(code.folder / known)
                 return importlib.util.spec_from_file_location(
-                    name, file, loader=_Loader(name, str(file))
+                    name, file, loader=_Loader(name, file)
                 )
-        return ModuleSpec(name, None, is_package=True) if stem.is_dir() else None
+        is_folder = not inner or any(known.startswith(f"{stem}/") for known in code.files)
+        return ModuleSpec(name, None, is_package=True) if is_folder else None
 
 
 def import_from(code: Code, module: str) -> ModuleType:

@@ -11,6 +11,7 @@ from pathlib import Path, PurePosixPath, PureWindowsPath
 from typing import NamedTuple
 
 from widecaps_jax import errors
+from widecaps_jax.files import note_inputs
 
 HUB = "hf:"  # Begins the name of a model on the Hugging Face Hub.
 _NEVER_NEIGHBOURS = {"widecaps_jax", *sys.stdlib_module_names}
@@ -99,6 +100,7 @@ def collect(folder: Path, first: list[str]) -> Code:
             files[name] = (folder / name).read_bytes()
             for module in _imports(name, files[name]):
                 pending += [] if module[0] in _NEVER_NEIGHBOURS else _files_of(folder, module)
+    note_inputs(folder / name for name in files)
     return Code(folder, files)
 
 

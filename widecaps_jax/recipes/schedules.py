@@ -2,30 +2,40 @@
 
 from collections.abc import Sequence
 
+import jax.numpy as jnp
 import optax
+from jax.typing import ArrayLike
 
 
 def make_schedule(
     kind: str,
-    peak: float,
+    peak: ArrayLike,
     *,
-    total: int,
-    warmup: int = 0,
-    drop_factor: float = 0.5,
-    drop_every: int = 1,
-    drop_at: Sequence[int] = (),
+    total: ArrayLike,
+    warmup: ArrayLike,
+    steps_per_epoch: ArrayLike,
+    drop_factor: float,
+    drop_every: int,
+    drop_at: Sequence[int],
 ) -> optax.Schedule:
-    """Linear warm-up, then "linear", "cosine", "constant", or "step" with its drops."""
+    """Linear warm-up, then "linear", "cosine", "constant", or "step" with its drops.
+
+    Drops are counted in epochs from the run's start. The rate and the lengths may be traced.
+    """
     if kind == "step" and drop_at:
-        main = optax.piecewise_constant_schedule(peak, dict.fromkeys(drop_at, drop_factor))
+        main = optax.piecewise_constant_schedule(1.0, dict.fromkeys(drop_at, drop_factor))
     elif kind == "step":
-        main = optax.exponential_decay(peak, drop_every, drop_factor, staircase=True)
+        main = optax.exponential_decay(1.0, drop_every, drop_factor, staircase=True)
     elif kind == "cosine":
-        main = optax.cosine_decay_schedule(peak, total - warmup)
+        main = optax.cosine_decay_schedule(1.0, 1)
     else:
-        main = optax.linear_schedule(peak, 0 if kind == "linear" else peak, total - warmup)
-    if not warmup:
-        return main
-    offset = warmup if kind == "step" else 0  # Drops count from the run's start.
-    rise = optax.linear_schedule(peak / warmup, peak, warmup)
-    return optax.join_schedules([rise, lambda step: main(step + offset)], [warmup])
+        main = optax.linear_schedule(1.0, 0.0 if kind == "linear" else 1.0, 1)
+
+    def schedule(step: ArrayLike) -> ArrayLike:
+        step, rising = jnp.asarray(step), jnp.maximum(warmup, 1)
+        falling = jnp.subtract(total, warmup)
+        time = step // steps_per_epoch if kind == "step" else (step - warmup) / falling
+        rise = (1 + (rising - 1) * (step / rising)) / rising
+        return peak * jnp.where(step < warmup, rise, main(time))
+
+    return schedule

@@ -6,8 +6,10 @@ An `amount` runs from −1 to 1, and 0 changes nothing.
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 from jax.scipy.ndimage import map_coordinates
+
+from widecaps_jax import devices
 
 _SHEAR, _TRANSLATION, _DEGREES = 0.3, 0.3, 30  # The translation is a share of the side.
 _ENHANCEMENT, _LOST_BITS = 0.9, 4
@@ -96,10 +98,19 @@ def trivial_augment(key: Array, image: Array, strength: float = 1) -> Array:
     choice = jax.random.randint(choice_key, (), 0, _GEOMETRIC + len(COLOUR) + 1)
     amount = jax.random.uniform(amount_key, minval=-strength, maxval=strength)
 
-    # One warp serves all five, since a batch computes every operation that any image might get.
+    # One warp serves all five, since `vmap` computes every operation that any image might get.
     amounts = amount * (choice == jnp.arange(_GEOMETRIC))
     shear = jnp.array([[0, amounts[0]], [amounts[1], 0]]) * _SHEAR
     offset = jnp.round(amounts[2:4] * _TRANSLATION * jnp.array(image.shape[:2]))
-    warped = warp(image, turn(_DEGREES * amounts[4]) + shear, offset)
-    chosen = [choice == _GEOMETRIC + i for i in range(len(COLOUR))]
-    return jnp.select(chosen, [operation(image, amount) for operation in COLOUR], warped)
+    matrix = turn(_DEGREES * amounts[4]) + shear
+    operations = [lambda image, _: warp(image, matrix, offset), *COLOUR, lambda image, _: image]
+    return lax.switch(jnp.maximum(choice - _GEOMETRIC + 1, 0), operations, image, amount)
+
+
+def trivial_augment_each(keys: Array, images: Array, strength: float) -> Array:
+    """A CPU takes the images in turn, and so computes only the operation that each has drawn."""
+
+    def one(pair: tuple[Array, Array]) -> Array:
+        return trivial_augment(*pair, strength)
+
+    return lax.map(one, (keys, images)) if devices.are_cpus() else jax.vmap(one)((keys, images))

@@ -9,6 +9,7 @@ from widecaps_jax.routing.fm import fm_original_routing, fm_routing
 from widecaps_jax.routing.inverted_dot import InvertedDotRouter, inverted_dot_routing
 from widecaps_jax.routing.self_route import SelfRouter, self_routing
 from widecaps_jax.routing.star import StarRouter, straight_through_routing
+from widecaps_jax.routing.vb import VBRouter, vb_routing
 
 __all__ = [
     "AttentionRouter",
@@ -21,6 +22,7 @@ __all__ = [
     "Router",
     "SelfRouter",
     "StarRouter",
+    "VBRouter",
     "attention_routing",
     "check_routing",
     "declares",
@@ -32,4 +34,5 @@ __all__ = [
     "self_routing",
     "straight_through_routing",
     "uniform_routing",
+    "vb_routing",
 ]

@@ -2,6 +2,8 @@
 
 import dataclasses
 import functools
+import inspect
+import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -10,9 +12,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from widecaps_jax import errors
+from widecaps_jax.parts import blame
 from widecaps_jax.routing import registry
 from widecaps_jax.routing.base import Children, Routed
-from widecaps_jax.routing.spec import check_complete, route
+from widecaps_jax.routing.spec import RouterSpec, check_complete, route
 
 _SIZES = {"b": 3, "i": 12, "j": 5, "d": 16}  # Batch, children, parents, dim.
 _TYPES = 4
@@ -257,11 +261,26 @@ _CHECKS = {
 
 @dataclasses.dataclass(frozen=True)
 class Conformance:
-    """`failures` says what went wrong, by property. It is empty for a sound router."""
+    """`failures` says what went wrong, by property. It is empty for a sound router.
+
+    Properties that fail by one exception in the router's code have the same text.
+    """
 
     passed: list[str]
     skipped: list[str]
     failures: dict[str, str]
+
+
+def _place(error: BaseException, router: RouterSpec) -> tuple[BaseException, str]:
+    """The exception as the router raised it, and the innermost line of the router's own code."""
+    error = error.__cause__ or error if isinstance(error, errors.UserError) else error
+    if place := blame.where(error):
+        return error, place
+    target: Any = router.target
+    function = inspect.unwrap(target.__call__ if router.is_module else target)
+    file = getattr(getattr(function, "__code__", None), "co_filename", None)
+    own = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename == file]
+    return error, f" at {file}, line {own[-1].lineno} (`{own[-1].line}`)" if own else ""
 
 
 def check_routing(router: registry.RouterLike, **options: object) -> Conformance:
@@ -271,6 +290,7 @@ def check_routing(router: registry.RouterLike, **options: object) -> Conformance
     a test: `assert not check_routing(my_routing).failures`.
     """
     subject, result = _Subject(router, options), Conformance([], [], {})
+    raised: dict[str, str] = {}  # By place. Its words may differ from check to check.
     for name, check in _CHECKS.items():
         if (name != "arguments" and not subject.can_be_called) or (
             subject.router.is_module and name in _ORDER_CHECKS
@@ -282,5 +302,10 @@ def check_routing(router: registry.RouterLike, **options: object) -> Conformance
                 check(subject)
             result.passed.append(name)
         except Exception as error:
-            result.failures[name] = str(error).partition("\n")[0]
+            cause, place = _place(error, subject.router)
+            problem = str(cause if place else error).partition("\n")[0]
+            if place:
+                what = f"{type(cause).__name__}{place}"
+                problem = raised.setdefault(what, f"{what}: {problem}")
+            result.failures[name] = problem
     return result

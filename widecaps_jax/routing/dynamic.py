@@ -13,7 +13,12 @@ from widecaps_jax.routing.base import Children, Routed, Router, Votes, checked, 
 
 
 def _rounds(
-    votes: Votes, iterations: int, sharpness: float, bias: jax.Array | None, leaky: bool
+    votes: Votes,
+    iterations: int,
+    sharpness: float = 1,
+    bias: jax.Array | float = 0,
+    leaky: bool = False,
+    cosine: bool = False,
 ) -> Routed:
     chex.assert_scalar_positive(iterations)
     votes = checked(votes)
@@ -22,8 +27,11 @@ def _rounds(
         c = jax.nn.softmax(jnp.insert(b, 0, 0, -1))[..., 1:] if leaky else jax.nn.softmax(b)
         c = jnp.broadcast_to(c, votes.shape[:-1])
         s = ops.weighted_sum(c, votes)
-        v = ops.squash(s if bias is None else s + bias)
-        b += ops.agreement(votes, sharpness * v)
+        v = ops.squash(s + bias)
+        if cosine:
+            b += ops.agreement(votes, ops.normalize(v)) / ops.length(votes)
+        else:
+            b += ops.agreement(votes, sharpness * v)
     return Routed.from_activation(v, ops.length(v), c)
 
 
@@ -39,7 +47,7 @@ def dynamic_routing(votes: Votes, iterations: int = 3, sharpness: float = 1.0) -
     The pose is v, and the activation is ‖v‖. Gradients flow through every round. `sharpness` is
     not in the paper: it multiplies what is added to b, which short votes leave near 0.
     """
-    return _rounds(votes, iterations, sharpness, None, False)
+    return _rounds(votes, iterations, sharpness)
 
 
 @declares(loss="margin", gives="activation", scale_votes=True)
@@ -54,6 +62,7 @@ class CapsNetRouter(Router):
 
     Attributes:
         leaky: The softmax has one more parent, which stands for none of the others.
+        cosine: Agreement is the cosine between a vote and its parent, as in 3D-UCaps.
     """
 
     loss: ClassVar[str] = "margin"
@@ -61,10 +70,12 @@ class CapsNetRouter(Router):
     scale_votes: ClassVar[bool] = True
     iterations: int = 3
     leaky: bool = False
+    cosine: bool = False
 
     @nn.compact
     def __call__(self, votes: Votes, children: Children, train: bool) -> Routed:
         of_parents, of_poses = children.orbits.of_parents, children.orbits.of_poses
         shape = (of_parents.types(children.parents), of_poses.types(votes.shape[-1]))
         bias = of_poses.tile(self.param("bias", nn.initializers.constant(0.1), shape))
-        return _rounds(votes, self.iterations, 1.0, of_parents.tile(bias.T).T, self.leaky)
+        bias = of_parents.tile(bias.T).T
+        return _rounds(votes, self.iterations, bias=bias, leaky=self.leaky, cosine=self.cosine)

@@ -6,12 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from widecaps_jax import ops
-from widecaps_jax.ops.contractions import (
-    agreement,
-    squared_distance,
-    weighted_sum,
-    weighted_variance,
-)
+from widecaps_jax.ops.contractions import agreement, squared_lengths, weighted_squares, weighted_sum
 from widecaps_jax.ops.vectors import EPSILON
 from widecaps_jax.routing.base import SHARES, Routed, Votes, checked, declares
 
@@ -31,12 +26,11 @@ def fm_routing(votes: Votes, raw_pose: bool = False) -> Routed:
     logit, `u[i,j] · Σ_{k≠i} u[k,j] / 2n`.
     """
     votes = checked(votes)
-    n, origin = votes.shape[-3], jnp.zeros_like(votes[..., 0, :, :])
+    n, squared = votes.shape[-3], squared_lengths(votes)
     # u = scale · v. Weighting the sums, and never forming u, is several times faster on a CPU.
-    squared = squared_distance(votes, origin + 1, origin)
     scale = jax.lax.rsqrt(squared + EPSILON)
     total = weighted_sum(scale, votes)  # Σ_i u
-    squares = weighted_variance(scale**2, votes, origin)  # Σ_i u²
+    squares = weighted_squares(scale**2, votes)  # Σ_i u²
     h = (jnp.square(total) - squares) / (2 * n)
     shares = (scale * agreement(votes, total) - scale**2 * squared) / (2 * n)
     return Routed.from_logit(h if raw_pose else ops.normalize(h), h.sum(-1), shares)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from widecaps_jax import errors, parts
-from widecaps_jax.routing import attention, dynamic, em, fm, inverted_dot, self_route, star
+from widecaps_jax.routing import attention, dynamic, em, fm, inverted_dot, self_route, star, vb
 from widecaps_jax.routing.spec import RouterSpec, RouterTarget, check_complete, check_options
 
 RouterLike = str | RouterTarget | RouterSpec
@@ -19,6 +19,7 @@ BUILT_IN: dict[str, RouterTarget] = {
     "self": self_route.SelfRouter,
     "inverted_dot": inverted_dot.InvertedDotRouter,
     "attention": attention.AttentionRouter,
+    "vb": vb.VBRouter,
 }
 
 

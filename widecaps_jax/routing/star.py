@@ -14,13 +14,11 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from widecaps_jax import errors, ops
-from widecaps_jax.ops.contractions import window_sums
-from widecaps_jax.ops.grid import Images, normed_grid_conv
+from widecaps_jax.ops import grid
 from widecaps_jax.ops.norm import BatchNorm
 from widecaps_jax.routing import base
 
-_BOTTLENECK = 4  # Channels inside an estimator, and hidden units of a router.
-_LEAK = 0.01
+_GATE_UNITS = 4
 _OPEN = 3.0  # A gate's initial logit: open 95% of the time under the noise.
 
 
@@ -54,14 +52,13 @@ def straight_through_routing(
         key: For the gates' noise, in training.
     """
     v, a = base.checked(votes), base.checked(attention)
-    if a.ndim == gate_logits.ndim + 1:
-        v, a = v[..., None, :], a[..., None, :]
-    chex.assert_shape(gate_logits, a.shape[:-2])
-    chex.assert_shape(v, (*a.shape[:-3], {1, a.shape[-3]}, *a.shape[-2:]))
+    *leading, parents = gate_logits.shape
+    chex.assert_shape(a, (*leading, parents, ...))
+    chex.assert_shape(v, (*leading, {1, parents}, *a.shape[gate_logits.ndim :]))
+    window = tuple(range(gate_logits.ndim, a.ndim - 1))
     delta = straight_through_gate(ops.at_least_float32(gate_logits), key)
-    attended_votes, total_attention = window_sums(a, v)
-    numerator = ops.weighted_sum(delta, attended_votes)
-    denominator = ops.weighted_sum(delta, total_attention)
+    numerator = ops.weighted_sum(delta, jnp.sum(v * a, window))
+    denominator = ops.weighted_sum(delta, jnp.sum(a, window))
     any_open = denominator > base.TINY
     pose = jnp.where(any_open, numerator / jnp.where(any_open, denominator, 1), 0)
     return base.Routed.from_activation(pose, nn.sigmoid(pose).mean(-1), delta)
@@ -71,31 +68,42 @@ class GridConv(nn.Module):
     """`count` convolutions with batch norm, each with weights of its own."""
 
     count: int
-    features: int
+    inputs: int
+    outputs: int
     size: int
 
     @nn.compact
-    def __call__(self, x: Images, train: bool) -> Images:
-        shape = (self.count, self.size**2, x.shape[2], self.features)
+    def __call__(self) -> grid.Layer:
+        shape = (self.count, self.size**2, self.inputs, self.outputs)
         init = nn.initializers.normal((2 / (shape[1] * shape[2])) ** 0.5)
-        norm = BatchNorm((self.count, self.features), name="norm")
-        return normed_grid_conv(x, self.param("kernels", init, shape), norm, train)
+        norm = BatchNorm((self.count, self.outputs), name="norm")
+        return self.param("kernels", init, shape), norm
 
 
 class AttentionEstimators(nn.Module):
-    """One small network for each pair of child type and parent type, all run at once.
+    """A = T(V): one small network for each pair of child type and parent type, all run at once.
 
-    The window's positions are the channels of an image as large as the pose matrix. The
-    attention is the sigmoid of the result, which keeps the rule's division safe.
+    The window's positions are the channels of an image as large as the pose matrix. The last
+    activation is a sigmoid, which keeps the rule's division safe.
+
+    One gate serves a whole window, so the rule needs only the window's total attention and its
+    attention-weighted mean vote. Those are returned in the place of A.
     """
 
     pairs: int
+    width: int
 
     @nn.compact
-    def __call__(self, votes: Images, train: bool) -> Images:
-        x = ops.relu(GridConv(self.pairs, _BOTTLENECK, 1, name="reduce")(votes, train), _LEAK)
-        x = ops.relu(GridConv(self.pairs, _BOTTLENECK, 3, name="mix")(x, train), _LEAK)
-        return nn.sigmoid(GridConv(self.pairs, votes.shape[2], 1, name="expand")(x, train))
+    def __call__(
+        self, votes: Float[Array, "batch positions votes dim"], train: bool
+    ) -> grid.Pooled:
+        positions = votes.shape[1]
+        layers = (
+            GridConv(self.pairs, positions, self.width, 1, name="reduce")(),
+            GridConv(self.pairs, self.width, self.width, 3, name="mix")(),
+            GridConv(self.pairs, self.width, positions, 1, name="expand")(),
+        )
+        return grid.attention_pool(votes, layers, (nn.leaky_relu, nn.leaky_relu, nn.sigmoid), train)
 
 
 class GateLogits(nn.Module):
@@ -104,22 +112,24 @@ class GateLogits(nn.Module):
     @nn.compact
     def __call__(self, x: Float[Array, "batch pairs positions"]) -> Float[Array, "batch pairs"]:
         pairs, positions = x.shape[1:]
-        shape = (pairs, positions, _BOTTLENECK)
+        shape = (pairs, positions, _GATE_UNITS)
         first = self.param("first", nn.initializers.normal(positions**-0.5), shape)
-        first_bias = self.param("first_bias", nn.initializers.zeros, (pairs, _BOTTLENECK))
-        last = self.param("last", nn.initializers.normal(0.1), (pairs, _BOTTLENECK))
+        first_bias = self.param("first_bias", nn.initializers.zeros, (pairs, _GATE_UNITS))
+        last = self.param("last", nn.initializers.normal(0.1), (pairs, _GATE_UNITS))
         last_bias = self.param("last_bias", nn.initializers.constant(_OPEN), (pairs,))
         hidden = nn.leaky_relu(ops.grouped_product(x, first) + first_bias)
         return jnp.sum(hidden * last, -1) + last_bias
 
 
 class StarRouter(base.Router):
-    """The options are the supplement's ablations.
+    """The first three options are the supplement's ablations. It leaves the others open.
 
     Attributes:
         router: False leaves every gate open.
         separate_weights: A vote weight for each child and parent, not one for each child.
         attention: False weighs all votes alike; the gates then read the votes themselves.
+        width: Channels inside an estimator.
+        noise: Whether training adds Gumbel noise to the gates.
     """
 
     loss: ClassVar[str] = "spread"
@@ -128,6 +138,8 @@ class StarRouter(base.Router):
     router: bool = True
     separate_weights: bool = False
     attention: bool = True
+    width: int = 4
+    noise: bool = True
 
     @property
     def vote_per_parent(self) -> bool:
@@ -141,6 +153,10 @@ class StarRouter(base.Router):
             raise errors.UserError(
                 f"The router 'star' needs a square pose, and model.capsule_dim={dim} is no square."
             )
+        if self.width < 1:
+            raise errors.UserError(
+                f"The router 'star' needs a width of 1 or more, not {self.width}."
+            )
         if symmetry := children.orbits.group.name:
             raise errors.UserError(
                 f"The router 'star' cannot keep the symmetry {symmetry}: its estimators have their "
@@ -148,24 +164,24 @@ class StarRouter(base.Router):
                 "a turn permutes. Choose another model.routing, or leave model.symmetry unset."
             )
         batch, pairs = math.prod(leading), types * parents
-        votes = base.checked(votes).reshape(batch, positions, types, voted_for, dim)
-        votes = votes.transpose(0, 2, 3, 1, 4)  # [batch, types, parents or 1, positions, dim]
-        shape = (batch, types, parents, positions, dim)
-
+        votes = base.checked(votes).reshape(batch, positions, types * voted_for, dim)
         if self.attention:
-            images = votes.reshape(batch, types * voted_for, positions, dim)
-            attention = AttentionEstimators(pairs, name="estimators")(images, train).reshape(shape)
-            evidence = attention.mean(-1)
+            estimators = AttentionEstimators(pairs, self.width, name="estimators")
+            votes, attention, evidence = estimators(votes, train)
         else:
-            attention = jnp.ones(shape, votes.dtype)
-            evidence = jnp.broadcast_to(votes.mean(-1), shape[:-1])
+            votes = jnp.repeat(votes.swapaxes(1, 2), parents // voted_for, 1)
+            votes, evidence = votes.mean(2), votes.mean(3)
+            attention = jnp.ones_like(votes)
+        shape = (batch, types, parents, dim)
         if self.router:
-            logits = GateLogits(name="gates")(evidence.reshape(batch, pairs, positions))
-            logits, key = logits.reshape(shape[:3]), self.make_rng("routing") if train else None
+            logits = GateLogits(name="gates")(evidence).reshape(shape[:3])
+            key = self.make_rng("routing") if train and self.noise else None
         else:
             logits, key = jnp.ones(shape[:3], votes.dtype), None
 
-        routed = straight_through_routing(votes, attention, logits, key)
+        routed = straight_through_routing(
+            votes.reshape(shape), attention.reshape(shape), logits, key
+        )
         self.sow("diagnostics", "open_gates", routed.coupling.mean())
         routed = routed._replace(coupling=jnp.tile(routed.coupling, (1, positions, 1)))
         return jax.tree.map(lambda x: x.reshape(*leading, *x.shape[1:]), routed)

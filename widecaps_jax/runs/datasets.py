@@ -1,18 +1,12 @@
 """The data that a config asks for, and the record of it that a run keeps."""
 
 import dataclasses
-import hashlib
-import json
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable
 
-import jax
-import jax.numpy as jnp
-import numpy as np
-from jax import Array
 from ml_collections import ConfigDict
 
-from widecaps_jax import errors
+from widecaps_jax import errors, targets
+from widecaps_jax.config import adapt
 from widecaps_jax.data import (
     Dataset,
     decode,
@@ -24,74 +18,13 @@ from widecaps_jax.data import (
     subsets,
     tasks,
 )
-from widecaps_jax.data.format1 import loading as format1
-from widecaps_jax.data.scale import Scale
-from widecaps_jax.log import log
+from widecaps_jax.data.inputs import Statistics
+from widecaps_jax.runs import division, migrate
+from widecaps_jax.runs.data_info import SPLIT_RULES, DataInfo
+from widecaps_jax.runs.example_table import Table
 
-
-@dataclasses.dataclass(frozen=True)
-class DataInfo:
-    """`image_shape` is what images are decoded to; a canvas makes `input_shape` larger.
-
-    `window` and `pixel_type` make the `scale`. `digest` is of all the data, before any subset is
-    taken. Older records lack these, and `statistics`. Their limits were not `stratified`, and did
-    not shorten the validation split; and a cell was one class, not one of `label_lists`.
-    `by_name` says that the data was the download of `data.name`, and not some copy.
-    """
-
-    class_names: list[str]
-    image_shape: tuple[int, ...]
-    input_shape: tuple[int, ...]
-    mean: list[float]
-    std: list[float]
-    examples: dict[str, int]
-    fingerprint: str
-    window: Sequence[float] = (0, 255)
-    pixel_type: str | None = None
-    statistics: inputs.Statistics | None = None
-    digest: str | None = None
-    multilabel: bool = False
-    stratified: bool = False
-    label_lists: bool = False
-    by_name: bool = False
-
-    @property
-    def names_digest(self) -> str:
-        return hashlib.sha256(json.dumps(self.class_names).encode()).hexdigest()
-
-    def changes_from(self, stored: "DataInfo", source: str | None) -> list[str]:
-        """How this data, which was read from `source`, differs from what a run recorded."""
-        source = source or "the dataset"
-        if self.fingerprint != stored.fingerprint or stored.digest not in (None, self.digest):
-            return [f"{source} holds other images or labels"]
-        pairs = zip(stored.class_names, self.class_names, strict=False)
-        renamed = [f"{old!r} is now {new!r}" for old, new in pairs if old != new]
-        if self.class_names != stored.class_names:
-            return [f"{source} has other class names ({errors.listed(renamed) or 'more or fewer'})"]
-        return []
-
-    @property
-    def scale(self) -> Scale:
-        return Scale((self.window[0], self.window[1]), self.pixel_type)
-
-    def unlike_training(self, images: Any) -> str | None:
-        """A warning, if images of `input_shape` are far from those that were trained on."""
-        rough = {"brightness": [float(np.mean(self.mean)), float(np.mean(self.std)) / 3]}
-        return inputs.unlike_training(images, self.statistics or rough)
-
-    def normalized(self, pixels: Array) -> Array:
-        """Pixels in 0..1 as the network takes them."""
-        dtype = jnp.promote_types(jnp.result_type(pixels), jnp.float32)
-        return (pixels - jnp.array(self.mean, dtype)) / jnp.array(self.std, dtype)
-
-    def probabilities(self, logits: Any) -> Array:
-        """With several labels an image each class has its own; else they sum to 1."""
-        return jax.nn.sigmoid(logits) if self.multilabel else jax.nn.softmax(logits)
-
-    def framed(self, images: Any) -> Any:
-        """Images of `image_shape` as images of `input_shape`."""
-        same = images.shape[1:] == self.input_shape
-        return images if same else decode.on_canvas(images, self.input_shape[0])
+# Given the data as it was read: the rows of the runs that a run is fine-tuned from.
+Inherited = Callable[[Dataset], Table]
 
 
 def _check_folds(data: ConfigDict) -> None:
@@ -106,120 +39,120 @@ def _check_folds(data: ConfigDict) -> None:
         )
 
 
-def _divided(dataset: Dataset, data: ConfigDict, seed: int, stratified: bool) -> Dataset:
-    _check_folds(data)
-    dataset = grouping.regrouped(subsets.named(dataset), data.group_by)
-    if data.task:
-        tasks.check(dataset, data.task)
-    dataset = tasks.rotated(dataset) if data.task == "rotated" else dataset
-    fraction = data.validation_fraction
-    if data.folds:
-        own = len(dataset.validation or ())  # It is pooled, and as large a share is held out again.
-        fraction = fraction or own / (own + len(dataset.train))
-        dataset = subsets.fold_of(dataset, data.folds, data.fold, seed)
-    grouping.refuse_shared(dataset)
-    dataset = subsets.with_validation(dataset, fraction, seed)
-    dataset = subsets.with_shots(dataset, data.shots, seed)
-    dataset = subsets.limited(dataset, "train", data.train_limit, seed, stratified)
-    limit = data.validation_limit
-    if stratified and not limit and (data.shots or data.train_limit):
-        limit = subsets.validation_limit(dataset)
-    dataset = subsets.limited(dataset, "validation", limit, seed, stratified)
-    return subsets.limited(dataset, "test", data.test_limit, seed, stratified)
-
-
-def prepared(
-    dataset: Dataset, config: ConfigDict, stored: DataInfo | None = None
-) -> tuple[Dataset, DataInfo]:
-    """With the config's groups, fold, subsets, canvas and task; drawn as `stored` was, if given."""
-    data, stratified = config.data, stored is None or stored.stratified
-    digest = dataset.digest()
-    names = named.class_names(data.name, dataset.format, dataset.class_names)
-    dataset = _divided(dataset, data, config.seed, stratified)
-    splits = dataset.splits
-    image_shape = dataset.image_shape
-    if side := data.canvas_size:
+def _for_task(dataset: Dataset, config: ConfigDict) -> tuple[Dataset, tuple[int, ...], Statistics]:
+    """On its canvas and in its pairs; with the shape to decode to, and what training looks like."""
+    image_shape, shift = dataset.image_shape, config.augment.shift
+    shift = int(adapt.FOR_IMAGES["augment.shift"]) if shift is None else shift
+    if config.data.canvas_size and (
+        dataset.noun != "images" or dataset.train.images.dtype == object
+    ):
+        raise errors.UserError("data.canvas_size is for two-dimensional images of one size.")
+    if dataset.train.images.dtype == object:
+        return dataset, image_shape, {}
+    if side := config.data.canvas_size:
         if side < max(image_shape[:2]):
             raise errors.UserError(f"data.canvas_size={side} cannot hold images of {image_shape}.")
         splits = {
             k: dataclasses.replace(s, images=decode.on_canvas(s.images, side))
-            for k, s in splits.items()
+            for k, s in dataset.splits.items()
         }
-    dataset = dataclasses.replace(dataset, class_names=names, **splits)  # type: ignore[arg-type]
-    seen = dataset.train
-    if data.task == "overlap":
-        image_shape, shift = dataset.image_shape, config.augment.shift
-        seen = tasks.overlaid(seen.limited(2000, 0), len(names), shift)
-        dataset = tasks.overlapping(dataset, shift)
-    examples = {name: len(split) for name, split in dataset.splits.items()}
-    shapes = (image_shape, dataset.image_shape)
-    info = DataInfo(
-        *(dataset.class_names, *shapes, *dataset.normalization(), examples, dataset.fingerprint()),
-        *(
-            list(dataset.scale.window),
-            dataset.scale.pixel_type,
-            inputs.statistics(seen.images),
-        ),
-        digest=digest,
-        multilabel=dataset.multilabel,
-        stratified=stratified,
-        label_lists=stored is None or stored.label_lists,
+        dataset = dataclasses.replace(dataset, **splits)  # type: ignore[arg-type]
+    if config.data.task != "overlap":
+        return dataset, image_shape, inputs.statistics(dataset.train.images)
+    pairs = tasks.overlaid(dataset.train.limited(2000, 0), len(dataset.class_names), shift)
+    return tasks.overlapping(dataset, shift), dataset.image_shape, inputs.statistics(pairs.images)
+
+
+def prepared(
+    dataset: Dataset,
+    config: ConfigDict,
+    stored: DataInfo | None = None,
+    inherited: Inherited | None = None,
+    split_rules: int = SPLIT_RULES,
+) -> tuple[Dataset, DataInfo]:
+    """With the config's groups, fold, subsets, canvas and task.
+
+    `stored` is the record of a run that has begun. If this is its data, it gets its own splits.
+    """
+    data, rules = config.data, stored.split_rules if stored else split_rules
+    _check_folds(data)
+    names = named.class_names(data.name, dataset.format, dataset.class_names)
+    as_read = subsets.hashed(dataclasses.replace(dataset, class_names=names))
+    dataset = grouping.regrouped(subsets.named(as_read), data.group_by)
+    kind = targets.find(dataset.target)
+    listing, own_table = Table.listing(dataset, kind(names)), stored.table if stored else None
+    if own_table:
+        earlier = own_table.inherited
+    else:
+        earlier = inherited(as_read) if inherited else Table.empty()
+    if data.task:
+        tasks.check(dataset, data.task)
+    dataset = tasks.rotated(dataset) if data.task == "rotated" else dataset
+    if listed := own_table and own_table.renamed_as(listing):
+        dataset = division.as_listed(dataset, listed, data.shots)
+    elif rules == SPLIT_RULES:
+        dataset = division.drawn(dataset, data, config.seed, earlier)
+    else:
+        dataset = migrate.drawn(dataset, data, config.seed, rules)
+    table = listing.divided_as(dataset) + earlier
+    dataset, image_shape, statistics = _for_task(dataset, config)
+    mean, std = dataset.normalization()
+    target = kind.fitted(dataset, config)
+    input_shape = target.input_shape(dataset)
+    return dataset, DataInfo(
+        class_names=names,
+        image_shape=image_shape if data.canvas_size else input_shape,
+        input_shape=input_shape,
+        mean=mean,
+        std=std,
+        examples={name: len(split) for name, split in dataset.splits.items()},
+        total=len(listing),
+        fingerprint=dataset.fingerprint(),
+        digest=stored.digest if stored and listed else as_read.digest(),
+        content_digest=listing.content_digest(),
+        group_digest=listing.group_digest(),
+        window=dataset.scale.window,
+        pixel_type=dataset.scale.pixel_type,
+        rounded=dataset.scale.rounded,
+        statistics=statistics,
+        target_name=target.NAME,
+        target_details=dict(target.details),
+        split_rules=rules,
         by_name=bool(data.name and not data.path),
+        read_table=lambda: table,
     )
-    return dataset, info
+
+
+def path_of(data: ConfigDict) -> str:
+    return loading.absolute(data.path or named.fetch(data.name, data.svhn_extra))
 
 
 def read(config: ConfigDict, stored: DataInfo | None = None) -> Dataset:
     """All the data that the config names, for `prepared`; read as it was for `stored`."""
     data = config.data
     _check_folds(data)
-    how = options.ReadOptions.of(**{key: data[key] for key in options.KEYS})
-    if stored and not stored.label_lists:
-        how = dataclasses.replace(how, label_separator="")
-    dataset = loading.dataset_at(
-        _path(data), data.image_size, data.window, data.skip_bad_files, how
-    )
-    names = named.class_names(data.name, dataset.format, dataset.class_names)
-    return dataclasses.replace(dataset, class_names=names)
-
-
-def _path(data: ConfigDict) -> str:
-    return loading.absolute(data.path or named.fetch(data.name, data.svhn_extra))
-
-
-def _as_first_released(config: ConfigDict, stored: DataInfo) -> tuple[Dataset, DataInfo]:
-    """For a run that recorded no window: its own data, by today's rules or else by the first."""
-    data, refusal = config.data, None
-    try:
-        dataset, info = prepared(read(config, stored), config, stored)
-        if not info.changes_from(stored, None):
-            return dataset, dataclasses.replace(stored, digest=info.digest)
-    except errors.UserError as error:
-        refusal = error
-    given = options.ReadOptions(data.svhn_extra, data.norb_viewpoints)
-    if first := format1.load_dataset(_path(data), data.image_size, data.skip_bad_files, given):
-        first, first_info = prepared(first, config, stored)
-        if not first_info.changes_from(stored, None):
-            log.warning(
-                "This run began when its data was read differently, and keeps to that reading, "
-                "which may be wrong. `widecaps inspect` shows what a new run would get."
-            )
-            return first, dataclasses.replace(stored, digest=first_info.digest)
-    if refusal:
-        raise refusal
-    return dataset, info
+    kind, given = targets.find(data.target), {key: data[key] for key in options.KEYS}
+    how = options.ReadOptions.of(**given, rank=stored and len(stored.image_shape) - 1)
+    wanted = loading.wanted_by(data.image_size, data.window, how)
+    # With no rank, a run that resumes finds its images in the cache.
+    wanted = wanted._replace(longest=config.model.backbone_size, rank=None)
+    wanted = migrate.wanted(wanted, stored) if stored else wanted
+    return kind.read(path_of(data), wanted, how, data.skip_bad_files)
 
 
 def load_for(
-    config: ConfigDict, download: bool = True, stored: DataInfo | None = None
+    config: ConfigDict,
+    download: bool = True,
+    stored: DataInfo | None = None,
+    inherited: Inherited | None = None,
+    split_rules: int = SPLIT_RULES,
 ) -> tuple[Dataset, DataInfo]:
-    """`stored` is the record of the run that the data is for, if that has begun.
+    """`prepared`, for the data that the config names.
 
     Without `download`, blank images stand in for a data set that is given only by name.
     """
     data = config.data
     if not download and not data.path and data.name in named.REMOTES:
         return prepared(named.stand_in(data.name, data.image_size), config)
-    if stored and not stored.pixel_type:
-        return _as_first_released(config, stored)
-    return prepared(read(config, stored), config, stored)
+    dataset, info = prepared(read(config, stored), config, stored, inherited, split_rules)
+    return dataset, migrate.info(info, stored) if stored else info

@@ -6,26 +6,31 @@ import os
 
 import flax.linen as nn
 import jax
+from ml_collections import ConfigDict
 
 from widecaps_jax import errors, files, parts
 from widecaps_jax.config import schema, values
-from widecaps_jax.log import log
+from widecaps_jax.log import caveat, log
 from widecaps_jax.models import variables
-from widecaps_jax.runs import best, checkpoints, own_code, weights_file
+from widecaps_jax.runs import best, checkpoints, migrate, own_code, weights_file
 from widecaps_jax.runs.model import Model
 from widecaps_jax.runs.run_folder import Record, RunFolder
+
+_Found = dict[str, parts.Code | None]  # By config key. None is a part of an installed package.
 
 
 def read(source: files.PathLike) -> weights_file.Contents:
     """What a run folder or a weights file holds. Of a run, the weights that it evaluates with."""
     if path := weights_file.locate(os.fspath(source)):
+        files.note_inputs([path])
         return weights_file.read(path)
     folder = RunFolder(source)
-    record = folder.record()
+    files.note_inputs(folder.contents())
+    record = folder.finished_record()
     if metric := record.config.train.select_by:
         if selected := best.load(folder.path):
             return weights_file.Contents(record, selected.variables, {})
-        log.warning("%s holds no best weights by %s. Using its last.", folder.path, metric)
+        caveat(f"{folder.path} holds no best weights by {metric}. Using its last.")
     arrays = checkpoints.Checkpoints(folder.path).latest()
     prefix = "average." if any(key.startswith("average.") for key in arrays) else "variables."
     kept = {k.removeprefix(prefix): x for k, x in arrays.items() if k.startswith(prefix)}
@@ -45,35 +50,54 @@ def _beside_or_named(spec: str, folder: RunFolder) -> parts.Code | None:
     return parts.code_of(f"{beside}:{spec.rpartition(':')[2]}")
 
 
-def _code_of_run(folder: RunFolder, record: Record, specs: dict[str, str]) -> dict[str, parts.Code]:
-    found: dict[str, parts.Code] = {}
-    for key, spec in specs.items():
-        hashes = (record.code or {}).get(key)
-        code = (
-            own_code.stored(folder.code, key, hashes) if hashes else _beside_or_named(spec, folder)
-        )
-        run = [str(code.folder / name) for name in code.files] if code else [spec]
-        log.warning("The run brings its own %s. Executing %s.", key, ", ".join(run))
-        found |= {key: code} if code else {}
-    return found
+def _code_of_run(folder: RunFolder, record: Record, specs: dict[str, str]) -> _Found:
+    hashes = record.code or {}
+    return {
+        key: own_code.stored(folder.code, key, hashes[key])
+        if hashes.get(key)
+        else _beside_or_named(spec, folder)
+        for key, spec in specs.items()
+    }
 
 
-def _code_of_file(
-    source: files.PathLike, held: own_code.CodeByKey, specs: dict[str, str], trust_code: bool
-) -> dict[str, parts.Code]:
-    if specs and not trust_code:
-        raise errors.UserError(
-            f"{source} would run the code of {', '.join(map(repr, specs.values()))}. If you trust "
-            "its author, add --trust_code (in Python, trust_code=True)."
-        )
+def _code_of_file(held: own_code.CodeByKey, specs: dict[str, str]) -> _Found:
+    """The files are written out so that errors can show their lines."""
     needed = {key: code for key, code in held.items() if key in specs}
     folder = files.cache_folder("code") / hashlib.sha256(repr(needed).encode()).hexdigest()[:16]
+    named = {key: parts.code_of(spec) for key, spec in specs.items() if key not in needed}
     with contextlib.suppress(errors.UserError):
-        return {key: own_code.stored(folder, key, code.hashes) for key, code in needed.items()}
+        return named | {key: own_code.stored(folder, key, c.hashes) for key, c in needed.items()}
     try:
-        return own_code.store(folder, needed)
+        return named | own_code.store(folder, needed)
     except OSError as error:
         raise files.cache_error(folder, error) from error
+
+
+def _is_as_named(spec: str, code: parts.Code | None) -> bool:
+    """Whether the model's copy is what the user would find in the files that `spec` names."""
+    with contextlib.suppress(errors.UserError):
+        return bool(code and (named := parts.code_of(spec)) and named.hashes == code.hashes)
+    return False
+
+
+def _require_trust(
+    source: files.PathLike, specs: dict[str, str], found: _Found, trust_code: bool
+) -> None:
+    def places(key: str) -> list[str]:
+        code = found[key]
+        return [str(code.folder / name) for name in code.files] if code else [specs[key]]
+
+    new = [key for key in specs if not parts.trust.is_granted(specs[key], found[key])]
+    if new and not trust_code:
+        raise errors.UserError(
+            f"{source} brings code that you have neither run nor trusted: "
+            f"{', '.join(place for key in new for place in places(key))}. Read it, and if you "
+            "trust it, add --trust_code (in Python, trust_code=True). That is needed once."
+        )
+    for key in specs:
+        parts.trust.grant(specs[key], found[key])
+        if key in new or not _is_as_named(specs[key], found[key]):
+            log.warning("The model brings its own %s. Executing %s.", key, ", ".join(places(key)))
 
 
 def load(
@@ -91,7 +115,7 @@ def load(
         workdir: Any of those three. A run gives the weights of its last checkpoint, or its
             best by `train.select_by`.
         routing: A router to use in the place of the stored one, as `file.py:name`.
-        trust_code: Lets a weights file run the code that it holds or names.
+        trust_code: Lets the model run code that this user has neither run nor trusted before.
         network: The module that was passed to `train_and_evaluate`, if one was.
 
     Raises:
@@ -110,13 +134,16 @@ def load(
         k: v for k, v in specs.items() if not network and not (routing and k == "model.routing")
     }
     if weights_file.locate(os.fspath(workdir)):
-        code = _code_of_file(workdir, held, specs, trust_code)
+        found = _code_of_file(held, specs)
     else:
-        code = _code_of_run(RunFolder(workdir), record, specs)
+        found = _code_of_run(RunFolder(workdir), record, specs)
+    _require_trust(workdir, specs, found, trust_code)
+    code = {key: part for key, part in found.items() if part}
     if given := parts.code_of(routing):
         code["model.routing"] = given
     with parts.blamed():
-        model = Model(config, record.info, code=code, network=network)
+        config = migrate.with_vote_scale(config, code) if record.lacks_vote_scale else config
+        model = Model(config, record.info, None, code, network, record.temperature, record.steps)
         _, shapes = variables.shapes(model.network, record.info.input_shape)
     if network is not None:
         model.code[own_code.NETWORK] = own_code.of_network(model.network, record.info.input_shape)
@@ -124,6 +151,23 @@ def load(
     if changed := own_code.differences(
         trained, own_code.hashes({k: model.code[k] for k in trained})
     ):
-        log.warning("These weights were trained with another %s.", errors.listed(changed))
+        caveat(f"These weights were trained with another {errors.listed(changed)}.")
+    if model.unfinished:
+        caveat(model.unfinished)
     model.variables = jax.device_put(checkpoints.unflatten(shapes, arrays))
     return model
+
+
+def config_of(workdir: files.PathLike) -> ConfigDict:
+    """A run's config, to resume it by. Its code must be trusted, since training will run it."""
+    config = RunFolder(workdir).record().config
+    flat = values.flatten(config)
+    specs = {key: flat[key] for key in schema.PARTS if parts.is_own(flat[key])}
+    if new := [
+        spec for spec in specs.values() if not parts.trust.is_granted(spec, parts.code_of(spec))
+    ]:
+        raise errors.UserError(
+            f"The config of {workdir} names code that you have not run: {errors.listed(new)}. Read "
+            "it, and then name it in a config of your own."
+        )
+    return values.updated(config, {"train.stop_after_steps": None})

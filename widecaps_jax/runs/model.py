@@ -1,8 +1,8 @@
 """A trained model, loaded from its run folder or a weights file."""
 
 import functools
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any
 
 import flax.linen as nn
 import jax
@@ -10,28 +10,41 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 from ml_collections import ConfigDict
-from scipy import special
 
-from widecaps_jax import devices, errors
-from widecaps_jax.config import build
-from widecaps_jax.data import batches, inputs
-from widecaps_jax.layers import Decoder, Output
-from widecaps_jax.log import log
+from widecaps_jax import devices, errors, files
+from widecaps_jax.config import build, values
+from widecaps_jax.data import Split, batches
+from widecaps_jax.layers import Output
+from widecaps_jax.log import caveat
+from widecaps_jax.models import variables as model_variables
 from widecaps_jax.models.variables import Variables
 from widecaps_jax.runs import own_code
-from widecaps_jax.runs.datasets import DataInfo
+from widecaps_jax.runs.data_info import DataInfo
+from widecaps_jax.targets import Answers
+from widecaps_jax.targets.base import Detail, Intake
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 
 class Model:
     """A network with its weights, class names and preprocessing. Get one from `widecaps_jax.load`.
 
+    It takes values as they are stored, in the type and units of its training files, and applies the
+    run's window itself. The images of a `data.Dataset` have been through it, and are recognised.
+
     Attributes:
-        class_names: The name of each column of `predict`.
-        image_shape: Height, width and channels. Other images are resized to it.
+        class_names: The name of each column of `predict`: the classes, or the numbers.
+        image_shape: An example's sides and channels. Others are resized to it. With masks, it is
+            that of the windows in which an example of any size is read.
         multilabel: Whether an image may have several classes, or none.
         variables: Flax's collections: `params`, `batch_stats`, and any that a module keeps.
         network: The Flax module, which takes normalised images.
         config: The run's resolved config.
+        temperature: What the network's logits are divided by to give probabilities: 1 after a
+            cross-entropy, and else fitted on validation images. None if the run had none. `predict`
+            then gives scores, which rank the classes but are not probabilities.
+        steps: How many steps its run has trained for, if that is known.
         warns: Whether `predict` warns of images that are unlike the training images.
     """
 
@@ -42,29 +55,70 @@ class Model:
         variables: Variables | None = None,
         code: own_code.CodeByKey | None = None,
         network: nn.Module | None = None,
+        temperature: float | None = None,
+        steps: int | None = None,
     ) -> None:
-        self.config, self.info = config, info
+        self.config, self.info, self.steps = config, info, steps
         self.class_names, self.image_shape = info.class_names, info.image_shape
         self.multilabel = info.multilabel
-        self.code, classes = dict(code or {}), len(info.class_names)
+        self.code, self.target, self._own_network = dict(code or {}), info.target, network
         self.network: nn.Module = (
-            build.build_network(config, classes, code, info.multilabel).clone(dtype=None)
+            build.build_network(config, self.target, code).clone(dtype=None)
             if network is None
-            else build.wrap_network(config, network, classes, info.multilabel)
+            else build.wrap_network(config, network, self.target)
         )
         self.variables = variables or {}
-        self.input_shapes = (info.image_shape, info.input_shape)  # Those that need no resizing.
+        self.temperature = self.target.temperature(config.loss.name, temperature)
+        self.intake = Intake((info.image_shape, info.input_shape), info.scale, config.data.axes)
         self.warns, self._has_warned = True, False
         # One batch size, so one compilation.
         trained_on = (config.train.batch_size or 64) // config.train.accumulation_steps  # That fit.
-        self._batch = min(8 if np.prod(info.input_shape[:2]) > 64 * 64 else 64, trained_on)
+        self._batch = min(8 if np.prod(info.input_shape[:-1]) > 64 * 64 else 64, trained_on)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickle holds no table of examples, as a weights file holds none."""
+        state = (
+            self.config.to_dict(),
+            self.info.to_json(),
+            jax.device_get(self.variables),
+            self.code,
+        )
+        return _unpickled, (*state, self._own_network, self.temperature, self.steps)
+
+    def require_image_classes(self, purpose: str) -> None:
+        if self.target.NAME != "class" or len(self.image_shape) != 3:
+            raise errors.UserError(f"{purpose} needs a model that gives each image one class.")
+
+    def require_decoder(self) -> nn.Module:
+        if (decoder := self.network.decoder_for(self.info.input_shape)) is None:
+            raise errors.UserError(
+                "This model has no decoder. Train one with model.decoder_widths."
+            )
+        return decoder
+
+    def quiet(self) -> "Model":
+        """The same model, for images that are meant to be unlike the training images."""
+        twin = object.__new__(Model)
+        vars(twin).update(vars(self), warns=False, _logits=self._logits)
+        return twin
+
+    @property
+    def unfinished(self) -> str | None:
+        """A warning, if the model's run was stopped before its end."""
+        if self.steps is None:
+            return None
+        options = self.config.train
+        planned = self.info.epoch // options.batch_size * options.epochs
+        if self.steps >= planned:
+            return None
+        return f"This model is unfinished: its run stopped at step {self.steps:,} of {planned:,}."
 
     def apply(self, variables: Variables, pixels: jax.Array) -> Output:
         """The network's output in evaluation mode, as a pure function for any of JAX's transforms.
 
         Args:
             variables: `model.variables`, or others of the same shapes.
-            pixels: Floats in 0..1, `[N, height, width, channels]`, at the network's input size.
+            pixels: Floats in 0..1, `[N, *space, channels]`, at the network's input size.
 
         Examples:
             An FGSM attack, which changes no pixel by more than 0.03:
@@ -88,36 +142,83 @@ class Model:
     def _logits(self) -> Callable[..., jax.Array]:
         return jax.jit(lambda *given: self._outputs(*given).classes.logit)
 
-    def _fitted(self, images: Any) -> Any:
-        return self.info.framed(inputs.levels(images, self.input_shapes, self.info.scale))
+    def levels(self, images: Any) -> Any:
+        """Stored values, as the network's levels from 0 to 255."""
+        return self.info.framed(self.target.levels(images, self.intake))
 
-    def _batched(self, function: Callable[..., Any], images: Any) -> Any:
+    def _batches(self, function: Callable[..., Any], images: Any) -> Iterator[Any]:
         count, size = len(images), self._batch
-        padded = (
-            batches.padded(images, size) if count else [np.zeros((size, *images.shape[1:]), "u1")]
-        )
-        results = [jax.device_get(function(self.variables, batch)) for batch in padded]
-        return devices.joined(results, count)
+        blank = [np.zeros((size, *self.info.input_shape), "u1")] if not count else []
+        for i, batch in enumerate(blank or batches.padded(images, size)):
+            found = jax.device_get(function(self.variables, batch))
+            yield jax.tree.map(lambda x, kept=count - i * size: x[:kept], found)
 
-    def predict(self, images: ArrayLike) -> np.ndarray:
-        """Probabilities `[N, classes]` for images `[N, H, W, C]`.
-
-        They sum to 1, unless the model is `multilabel`: then each class has its own.
-        uint8 is taken as the network's own levels. Other types go through the run's window, as the
-        training images did. Images far from those draw a warning in the log.
-        """
-        logits = self.logits(images)  # On the host, since each new count would compile.
-        return special.expit(logits) if self.multilabel else special.softmax(logits, -1)
-
-    def logits(self, images: ArrayLike) -> np.ndarray:
-        """As `predict`, before the softmax or sigmoid."""
-        images = self._fitted(images)
-        if self.warns:
+    def forward(
+        self, images: Any, labels: Any = None, mirror: bool = False
+    ) -> Iterator[np.ndarray]:
+        """From levels to logits, batch by batch."""
+        images = self.info.framed(images)
+        if self.warns and hasattr(images, "dtype"):
             warning = self.info.unlike_training(images)
             if warning and not self._has_warned:  # Once for a series of such batches.
-                log.warning("%s", warning)
+                caveat(warning)
             self._has_warned = bool(warning)
-        return self._batched(self._logits, images)
+        for logits in self._batches(self._logits, images):
+            yield logits / (self.temperature or 1)
+
+    def predict(self, images: ArrayLike) -> np.ndarray:
+        """For a batch `[N, *space, channels]`: probabilities `[N, classes]`, numbers, or masks.
+
+        Probabilities sum to 1, unless the model is `multilabel`: then each class has its own. If
+        `temperature` is None, they are only scores. Numbers are in the labels' own units.
+        Masks have the size of their examples, which may be a list, and the training masks' values.
+        Images far from the training images draw a warning in the log.
+        """
+        return self.target.predicted(self.forward, self.levels(images))
+
+    def _of_one_size(self, images: Any) -> Any:
+        levels = self.levels(images)
+        return np.stack([scan.levels for scan in levels]) if levels.dtype == object else levels
+
+    def logits(self, images: ArrayLike) -> np.ndarray:
+        """The network's own outputs: for classes, `predict` before the softmax or sigmoid."""
+        return np.concatenate(list(self.forward(self._of_one_size(images))))
+
+    def answers(self, examples: Split, detail: Detail = Detail.usual) -> Answers:
+        """On labelled examples of a data set."""
+        return self.target.answers(self.forward, examples, self.temperature is not None, detail)
+
+    def evaluate(
+        self, images: ArrayLike, labels: ArrayLike, groups: ArrayLike | None = None
+    ) -> dict[str, Any]:
+        """What `eval --json` prints. Examples that the model's run has seen are left out.
+
+        Args:
+            images: As for `predict`.
+            labels: Class names or indices, rows of 0 and 1, numbers, or masks.
+            groups: Each example's patient, say. The intervals then allow for them.
+        """
+        from widecaps_jax.analysis import examples
+
+        return examples.scores_of_arrays(self, images, labels, groups)
+
+    def explain(self, images: ArrayLike) -> "Figure":
+        """What `explain` draws: a row for each example, with the evidence for its answer."""
+        from widecaps_jax.analysis import explanation
+
+        levels = self.levels(images)
+        return explanation.draw(self, levels, [f"example {i}" for i in range(len(levels))], True)
+
+    def export(self, path: files.PathLike, half: bool = False) -> str:
+        """Writes `.safetensors`, `.onnx`, or else StableHLO, and says what the file holds.
+
+        Args:
+            path: The file. Its extension chooses the format.
+            half: Stores a weights file's kernels as float16.
+        """
+        from widecaps_jax.export import writing
+
+        return writing.write(self, path, half)
 
     def capsules(self, images: ArrayLike) -> Output:
         """Everything that the network forms for these images, as NumPy arrays.
@@ -125,7 +226,8 @@ class Model:
         `.layers` maps "primary", "hidden1", ... and "classes" to that layer's `pose`, `activation`
         and, past the first, `logit` and `coupling`. `.classes` is the last of them after `.gate`.
         """
-        return self._batched(self._outputs, self._fitted(images))
+        levels = self._of_one_size(images)
+        return devices.joined(list(self._batches(self._outputs, levels)), len(levels))
 
     def decode(self, poses: ArrayLike, labels: ArrayLike | None = None) -> jax.Array:
         """The images, in 0..1, that the decoder makes of class poses. It can be differentiated.
@@ -136,15 +238,15 @@ class Model:
                 with FM's poses of length 1 need not be the predicted class. Rows of 0 and 1 keep
                 several.
         """
-        if not (widths := getattr(self.network, "decoder_widths", ())):
+        decoder = self.require_decoder()
+        expected = model_variables.shapes(self.network, self.info.input_shape)[0].classes.pose.shape
+        if jnp.shape(poses)[1:] != expected[1:]:
             raise errors.UserError(
-                "This model has no decoder. Train one with model.decoder_widths."
+                f"Expected poses [N, {expected[1]}, {expected[2]}], not {jnp.shape(poses)}."
             )
-        poses, expected = jnp.asarray(poses), (len(self.class_names), self.config.model.capsule_dim)
-        if poses.shape[1:] != expected:
-            raise errors.UserError(
-                f"Expected poses [N, {expected[0]}, {expected[1]}], not the shape {poses.shape}."
-            )
-        decoder = Decoder(widths, self.info.input_shape, self.config.model.symmetry)
-        weights = self.variables["params"]["decoder"]
-        return jnp.asarray(decoder.apply({"params": weights}, poses, labels))
+        own = {name: each["decoder"] for name, each in self.variables.items() if "decoder" in each}
+        return jnp.asarray(decoder.apply(own, jnp.asarray(poses), labels))
+
+
+def _unpickled(config: dict[str, Any], info: dict[str, Any], *rest: Any) -> Model:
+    return Model(values.updated(config, {}), DataInfo.from_json(info), *rest)

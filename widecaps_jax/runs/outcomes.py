@@ -6,73 +6,46 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
-from widecaps_jax import errors, files, text
+from widecaps_jax import errors, files
 from widecaps_jax.data import Split
-from widecaps_jax.runs import predictions
-from widecaps_jax.runs.predictions import Predictions
+from widecaps_jax.runs import migrate
+from widecaps_jax.runs.run_folder import RunFolder
+from widecaps_jax.targets import Answers, Target
+from widecaps_jax.targets.answers import as_csv
 
+PREDICTIONS = "predictions.csv"
 _FILE = "outcomes.npz"
-MISTAKES, _SAMPLES = 12, 64
+_SAMPLES = 64
 
 
 class Outcomes(NamedTuple):
-    """The answer for every example of a split, its most confident mistakes, and a sample of it.
-
-    `confidence` is the predicted class's probability; with several labels, the surest error's. Runs
-    of the first release lack the last three fields.
-    """
+    """The answers on a split, and the levels of a sample of it if its examples have one size."""
 
     split: str
-    labels: np.ndarray
-    predicted: np.ndarray
-    confidence: np.ndarray
-    mistake_rows: np.ndarray
-    mistake_images: np.ndarray
-    sample_images: np.ndarray
-    probabilities: np.ndarray | None = None
-    names: np.ndarray | None = None
-    groups: np.ndarray | None = None
-
-    def predictions(self, class_names: list[str]) -> Predictions:
-        names = np.full(len(self.labels), "") if self.names is None else self.names
-        answers = (self.labels, self.predicted, self.probabilities)
-        return Predictions(class_names, *answers, names, self.groups)
+    answers: Answers
+    sample_images: np.ndarray | None
 
 
-def _as_text(cells: np.ndarray | None) -> np.ndarray | None:
-    return None if cells is None else np.array([text.printable(str(cell)) for cell in cells])
+def predictions_csv(target: Target, answers: Answers, **extra: Any) -> bytes | None:
+    if (own := target.csv_columns(answers)) is None:
+        return None
+    group = {} if answers.groups is None else {"group": answers.groups}
+    return as_csv({"path": answers["names"], **extra, **group, **own})
 
 
-def save(workdir: Path, name: str, split: Split, logits: np.ndarray, found: Predictions) -> None:
+def save(workdir: Path, name: str, split: Split, target: Target, answers: Answers) -> None:
     """Writes `predictions.csv` too."""
-    if found.multilabel:
-        confidence = np.asarray(jax.nn.sigmoid(np.where(split.labels, -logits, logits))).max(-1)
-    else:
-        confidence = np.asarray(jax.nn.softmax(logits)).max(-1)
-    wrong = np.flatnonzero(~found.right)
-    worst = wrong[np.argsort(-confidence[wrong], kind="stable")[:MISTAKES]]
-    outcomes = Outcomes(
-        split=name,
-        labels=split.labels,
-        predicted=found.predicted,
-        confidence=confidence,
-        mistake_rows=worst,
-        mistake_images=split.images[worst],
-        sample_images=split.images[np.random.default_rng(0).permutation(len(split))[:_SAMPLES]],
-        probabilities=found.probabilities,
-        names=_as_text(found.names),
-        groups=_as_text(found.groups),
-    )
+    arrays: Any = {"shown_rows": answers.shown_rows, "shown_images": answers.shown_images}
+    if split.images.dtype != object:
+        rows = np.random.default_rng(0).permutation(len(split))[:_SAMPLES]
+        arrays["sample_images"] = split.images[rows]
     with files.atomic_path(workdir / _FILE) as scratch:
-        np.savez_compressed(
-            scratch, **{k: v for k, v in outcomes._asdict().items() if v is not None}
-        )
-    if found.probabilities is not None:
-        with files.atomic_path(workdir / predictions.FILE) as scratch:
-            scratch.write_bytes(found.as_csv())
+        np.savez_compressed(scratch, split=name, **(arrays | dict(answers.columns)))
+    if content := predictions_csv(target, answers):
+        with files.atomic_path(workdir / PREDICTIONS) as scratch:
+            scratch.write_bytes(content)
 
 
 @contextlib.contextmanager
@@ -92,7 +65,9 @@ def load(workdir: Path) -> Outcomes | None:
     with arrays_in(workdir / _FILE) as stored:
         if stored is None:
             return None
-        names = [
-            n for n in Outcomes._fields[1:] if n in stored or n not in Outcomes._field_defaults
-        ]
-        return Outcomes(str(stored["split"]), **{name: stored[name] for name in names})
+        arrays = migrate.outcomes(stored)
+        split, rows, images = (arrays.pop(k) for k in ("split", "shown_rows", "shown_images"))
+    record, sample = RunFolder(workdir).finished_record(), arrays.pop("sample_images", None)
+    temperature = record.info.target.temperature(record.config.loss.name, record.temperature)
+    sample = None if sample is None else record.info.scale.marked(sample)
+    return Outcomes(str(split), Answers(arrays, rows, images, temperature is not None), sample)

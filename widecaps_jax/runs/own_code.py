@@ -21,8 +21,12 @@ _LIBRARIES = ("widecaps_jax.", "flax.")
 
 
 def of_config(config: ConfigDict) -> dict[str, parts.Code]:
+    """For a config that the user has chosen to run. Its code is trusted from then on."""
     flat = values.flatten(config)
-    return {key: code for key in schema.PARTS if (code := parts.code_of(flat[key]))}
+    found = {key: parts.code_of(flat[key]) for key in schema.PARTS if parts.is_own(flat[key])}
+    for key, code in found.items():
+        parts.trust.grant(flat[key], code)
+    return {key: code for key, code in found.items() if code}
 
 
 def of_network(network: nn.Module, image_shape: tuple[int, ...]) -> parts.Code:

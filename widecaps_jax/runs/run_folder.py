@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import importlib.metadata
 import json
 import platform
@@ -15,15 +16,18 @@ from ml_collections import ConfigDict
 
 import widecaps_jax
 from widecaps_jax import errors, files, parts
-from widecaps_jax.config import revisions, schema, values
-from widecaps_jax.log import log
-from widecaps_jax.runs import checkpoints, own_code
-from widecaps_jax.runs.datasets import DataInfo
+from widecaps_jax.config import schema, values
+from widecaps_jax.runs import checkpoints, example_table, frozen_backbone, migrate, own_code
+from widecaps_jax.runs.data_info import DataInfo
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = migrate.RUN_FORMATS[-1]
 Result = dict[str, Any]
 _LIBRARIES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")
-_OUTPUTS = ("checkpoints", "metrics.jsonl", "result.json")
+# A new run refuses a folder that holds any of these, since it would write over them.
+_OUTPUTS = (
+    *("checkpoints", "metrics.jsonl", "result.json", "predictions.csv", "report.html"),
+    *("data.npz", "outcomes.npz", example_table.FILE),
+)
 
 
 class BusyError(errors.UserError):
@@ -32,45 +36,46 @@ class BusyError(errors.UserError):
 
 @dataclasses.dataclass(frozen=True)
 class Record:
-    """What `config.json` says about a run. In format 1, `code` was not recorded."""
+    """What `config.json` says about a run. `code` is None if that was not recorded.
+
+    Two more belong to the weights, and lapse when training goes on: the `temperature` that was
+    fitted to them, if any was, and how many `steps` they were trained for, if that is known.
+    """
 
     config: ConfigDict
     info: DataInfo
     code: own_code.Hashes | None = None
+    temperature: float | None = None
+    steps: int | None = None
+    lacks_vote_scale: bool = False  # See `migrate.with_vote_scale`.
 
     @classmethod
-    def from_json(cls, stored: dict[str, Any]) -> "Record":
-        fields = {
-            f.name: stored[f.name]
-            for f in dataclasses.fields(DataInfo)
-            if f.name in stored or f.default is dataclasses.MISSING
-        }
-        fields.update({key: tuple(fields[key]) for key in ("image_shape", "input_shape")})
+    def from_json(cls, stored: dict[str, Any], version: int) -> "Record":
+        stored = migrate.record(stored, version)
+        config, info = values.updated(stored["config"], {}), DataInfo.from_json(stored)
         return cls(
-            values.updated(stored["config"], {}), DataInfo(**fields), stored.get("code_hashes")
+            config,
+            info,
+            stored.get("code_hashes"),
+            stored.get("temperature"),
+            stored.get("steps"),
+            stored.get(migrate.BY_ROUTER, False),
         )
 
     def to_json(self) -> dict[str, Any]:
         versions = {name: importlib.metadata.version(name) for name in _LIBRARIES}
         versions.update(widecaps_jax=widecaps_jax.__version__, python=platform.python_version())
         content = {"config": self.config.to_dict(), "versions": versions, "code_hashes": self.code}
-        return content | dataclasses.asdict(self.info)
-
-
-def _from_format_1(record: Record) -> Record:
-    """Its networks took two settings from the loss. They become explicit."""
-    config = record.config
-    changes = {
-        "model.attention_gates": "logit" if config.loss.name == "cross_entropy" else "activation"
-    }
-    changes |= {"model.vote_scale": "by_loss"} if parts.is_own(config.model.routing) else {}
-    return dataclasses.replace(record, config=values.updated(config, changes))
+        content |= {"temperature": self.temperature} if self.temperature else {}
+        content |= {"steps": self.steps} if self.steps else {}
+        return content | self.info.to_json()
 
 
 def _comparable(config: ConfigDict) -> dict[str, Any]:
     """A user's part is known by its file's name, wherever that file now is."""
     flat = values.flatten(config)
     flat |= {key: parts.portable(flat[key]) for key in schema.PARTS if flat[key]}
+    del flat["data.score_seen"]  # The splits are in the table by now, so it changes no training.
     if layout := flat.pop("model.backbone_layout"):
         flat["the backbone's checksum"] = f"{zlib.crc32(layout.encode()):08x}"
     return {key: value for key, value in flat.items() if key not in schema.RESUMABLE}
@@ -81,6 +86,12 @@ class RunFolder:
         self.path = Path(path).expanduser().absolute()
         self.report_path = self.path / "report.html"
         self.code = self.path / "code"
+
+    def contents(self) -> list[Path]:
+        """The files that make up the run. The report can be made again, and is not among them."""
+        names = {*_OUTPUTS, "config.json", "code", frozen_backbone.FILE} - {self.report_path.name}
+        tops = [self.path / name for name in names]
+        return [*tops, *(path for top in tops for path in top.glob("**/*"))]
 
     def _json(self, name: str) -> dict[str, Any] | None:
         try:
@@ -105,16 +116,24 @@ class RunFolder:
                     f" It is a cross-validation, with a model in {self.path / 'fold-0'} and so on."
                 )
             raise errors.UserError(f"The run folder {self.path} {problem}.{nearby}")
-        if stored["format_version"] not in range(1, FORMAT_VERSION + 1):
+        if stored["format_version"] not in migrate.RUN_FORMATS:
             raise errors.UserError(
                 f"The run folder {self.path} has format version {stored['format_version']}, and "
                 f"this release reads up to version {FORMAT_VERSION}. Upgrade widecaps_jax."
             )
         try:
-            record = Record.from_json(stored)
+            record = Record.from_json(stored, stored["format_version"])
         except KeyError as error:
             raise errors.UserError(f"{self.path / 'config.json'} lacks {error}.") from error
-        return _from_format_1(record) if stored["format_version"] == 1 else record
+        read_table = functools.cache(lambda: example_table.read(self.path))
+        info = dataclasses.replace(record.info, read_table=read_table)
+        return dataclasses.replace(record, info=info)
+
+    def finished_record(self) -> Record:
+        """With what belongs to the weights as they now are."""
+        record, result = self.record(), self.result() or {}
+        steps = max(checkpoints.Checkpoints(self.path).steps(), default=None)
+        return dataclasses.replace(record, temperature=result.get("temperature"), steps=steps)
 
     def info(self) -> DataInfo | None:
         """None if no run has begun here."""
@@ -124,19 +143,20 @@ class RunFolder:
         """`config`, with what it leaves to the router or the backbone as this run has it."""
         if not (self.path / "config.json").exists():
             return config
-        stored, asked = values.flatten(self.record().config), values.flatten(config)
-        if begun := revisions.as_begun(stored, asked):
-            log.warning(
-                "This config has been corrected since the run began. The run keeps its own."
-            )
-            config = values.updated({}, begun)
-        keys = ("model.attention_gates", "model.vote_scale", "model.backbone_layout")
-        return values.updated(config, {key: stored[key] for key in keys if not asked.get(key)})
+        record = self.record()
+        stored, asked = values.flatten(record.config), values.flatten(config)
+        keys = ("model.attention_gates", "model.vote_scale", "model.backbone_layout", *migrate.KEPT)
+        config = values.updated(config, {key: stored[key] for key in keys if asked[key] is None})
+        if config.train.dtype == "auto":
+            config.train.dtype = migrate.dtype_of(record.config)
+        return migrate.with_vote_scale(config) if record.lacks_vote_scale else config
 
     def write_record(self, config: ConfigDict, info: DataInfo, code: own_code.CodeByKey) -> None:
         own_code.store(self.code, code)
         content = Record(config, info, own_code.hashes(code)).to_json()
         self._write_json("config.json", {"format_version": FORMAT_VERSION, **content})
+        assert info.table is not None
+        example_table.write(self.path, info.table)
 
     def result(self) -> Result | None:
         return self._json("result.json")
@@ -162,6 +182,10 @@ class RunFolder:
             return None
         record = self.record()
         old, new = _comparable(record.config), _comparable(config)
+        if old["train.dtype"] == "auto":
+            old["train.dtype"] = new["train.dtype"]
+        if record.lacks_vote_scale:
+            old["model.vote_scale"] = new["model.vote_scale"]
         changes = [
             f"{key} was {old.get(key)!r} and is now {new.get(key)!r}"
             for key in sorted(old.keys() | new.keys())
@@ -171,14 +195,18 @@ class RunFolder:
             changes.append(
                 f"train.epochs fell from {record.config.train.epochs} to {config.train.epochs}"
             )
+        remedy = f"Undo that, or resume it with --config={self.path}, or choose another --workdir."
         if not changes:
+            remedy = (
+                "Put its data back to resume it. If the data is as it was, an earlier release "
+                f"misread it: go on in a new --workdir, with --config.train.init_from={self.path}."
+            )
             changes = info.changes_from(
                 record.info, config.data.path and f"data.path={config.data.path}"
             )
         if changes:
             raise errors.UserError(
-                f"{self.path} holds a run with another config: {'; '.join(changes)}. "
-                "Undo that to resume it, or choose another --workdir."
+                f"{self.path} holds a run with another config: {'; '.join(changes)}. {remedy}"
             )
         self._check_code(record, code)
         return record

@@ -2,9 +2,11 @@
 
 The tensors are the variables by dotted path. The metadata has one key, `widecaps_jax`, whose value
 is JSON: what a run's `config.json` holds, and `code`: the user's own files, in base 64.
+It holds no table of examples, from which anyone could tell whether an image was trained on.
 """
 
 import base64
+import dataclasses
 import json
 import zlib
 from pathlib import Path
@@ -15,10 +17,10 @@ import safetensors.numpy
 
 from widecaps_jax import errors, parts
 from widecaps_jax.config import schema, values
-from widecaps_jax.runs import checkpoints, own_code
+from widecaps_jax.runs import checkpoints, migrate, own_code
 from widecaps_jax.runs.run_folder import Record
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = max(migrate.WEIGHTS_FORMATS)
 SUFFIX = ".safetensors"
 PRETRAINED = "pretrained:"
 _KEY = "widecaps_jax"
@@ -59,7 +61,9 @@ def encode(contents: Contents, half: bool = False) -> bytes:
     }
     arrays = {key: np.array(x, order="C") for key, x in variables.items()}
     arrays = {key: _halved(x) if half else x for key, x in arrays.items()}
-    shared = Record(values.updated(config, changes), record.info, own_code.hashes(code))
+    shared = dataclasses.replace(
+        record, config=values.updated(config, changes), code=own_code.hashes(code)
+    )
     description = {"format_version": FORMAT_VERSION, **shared.to_json(), "code": held}
     description["checksum"] = _checksum(arrays, description)
     return safetensors.numpy.save(arrays, {_KEY: json.dumps(description)})
@@ -88,15 +92,17 @@ def read(path: Path) -> Contents:
                     "it is some other program's. Ours come from `widecaps export`"
                 )
             description = json.loads(metadata[_KEY])
-            if description["format_version"] != FORMAT_VERSION:
+            if description["format_version"] not in migrate.WEIGHTS_FORMATS:
                 raise errors.UserError(
                     f"it has format version {description['format_version']!r}, and this release "
-                    f"reads version {FORMAT_VERSION}. Upgrade widecaps_jax"
+                    f"reads up to version {FORMAT_VERSION}. Upgrade widecaps_jax"
                 )
             arrays = file.get_tensors()
         if description.pop("checksum") != _checksum(arrays, description):
             raise ValueError("its checksum does not match")
-        record = Record.from_json(description)
+        record = Record.from_json(
+            description, migrate.WEIGHTS_FORMATS[description["format_version"]]
+        )
         code = {
             key: parts.Code(Path(), {name: base64.b64decode(text) for name, text in held.items()})
             for key, held in description["code"].items()

@@ -1,14 +1,13 @@
 """The protocol's runs as tables and pictures, with paired differences from the controls."""
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-import scipy.stats
 from matplotlib.figure import Figure
 
-from widecaps_jax.analysis import plots
-from widecaps_jax.studies import protocol, results
+from widecaps_jax import plots
+from widecaps_jax.studies import paired, protocol, results
 from widecaps_jax.studies.grid import VARIANT
 
 Runs = Mapping[str, list[results.Row]]  # By task.
@@ -30,12 +29,23 @@ SCORES = {
     "found": Score("Digits found", "overlap", "test_labels_found"),
     "both": Score("Both found", "overlap", "test_all_labels_found"),
     "fgsm": Score("FGSM", "upright", "fgsm_accuracy"),
-    "pgd": Score("PGD", "upright", "pgd_accuracy"),
-    "transfer": Score("Transfer", "upright", "transfer_accuracy"),
+    "attacked": Score("Attacked", "upright", "attacked_accuracy"),
     "shots10": Score("10 a class", "shots10"),
     "shots100": Score("100 a class", "shots100"),
+    "short_upright": Score("Upright, short", "short_upright"),
+    "short_rotated": Score("Any angle, short", "short_rotated"),
 }
-HEADLINE = ("upright", "turned", "rotated", "affine", "found", "fgsm", "pgd", "shots10", "shots100")
+HEADLINE = (
+    "upright",
+    "turned",
+    "rotated",
+    "affine",
+    "found",
+    "fgsm",
+    "attacked",
+    "shots10",
+    "shots100",
+)
 METHOD = (
     "Percent on test images: mean ± standard deviation over seeds. A difference is in points, "
     "paired by seed, with a t interval. The intervals of a table hold together at 95% "
@@ -43,26 +53,13 @@ METHOD = (
 )
 
 
-class Difference(NamedTuple):
-    mean: float
-    radius: float
-
-    @property
-    def is_clear(self) -> bool:
-        return abs(self.mean) > self.radius
-
-    def __str__(self) -> str:
-        ends = f"{self.mean - self.radius:+.1f} to {self.mean + self.radius:+.1f}"
-        return f"{self.mean:+.2f} ({ends}){' *' * self.is_clear}"
-
-
-def paired(a: Mapping[str, float], b: Mapping[str, float], comparisons: int) -> Difference | None:
-    """Over the seeds that both have, if those are three or more."""
-    gaps = np.array([a[seed] - b[seed] for seed in a if seed in b])
-    if len(gaps) < 3:
-        return None
-    quantile = scipy.stats.t.isf(0.025 / comparisons, len(gaps) - 1)
-    return Difference(float(gaps.mean()), float(quantile * scipy.stats.sem(gaps)))
+def shown(a: Mapping[Any, float], b: Mapping[Any, float], comparisons: int) -> str:
+    """The difference over the seeds that both have, if those are three or more."""
+    if (gap := paired.difference(a, b)) is None or gap.pairs < 3:
+        return "–"
+    radius = gap.radius(comparisons)
+    ends = f"{gap.mean - radius:+.1f} to {gap.mean + radius:+.1f}"
+    return f"{gap.mean:+.2f} ({ends}){' *' * (abs(gap.mean) > radius)}"
 
 
 class Comparison:
@@ -98,13 +95,17 @@ class Comparison:
     def _gap(self, name: str, other: str | None, score: Score, comparisons: int) -> str:
         """Without `other`, from the row's own control."""
         other = other or self._control(name, score.task)
-        gap = paired(self.by_seed(name, score), self.by_seed(other, score), comparisons)
-        return str(gap or "–")
+        return shown(self.by_seed(name, score), self.by_seed(other, score), comparisons)
 
-    def overview(self, name: str | None = None) -> list[list[str]]:
-        """Every row on every task, and then the differences of the row `name`."""
-        scores = [SCORES[key] for key in HEADLINE]
-        lines = [[row, *(self._cell(row, score) for score in scores)] for row in self._losses]
+    def overview(self, name: str | None = None, keys: Sequence[str] = HEADLINE) -> list[list[str]]:
+        """The rows on these scores, and then the differences of the row `name`."""
+        scores = [SCORES[key] for key in keys]
+        rows = [
+            row
+            for row in self._losses
+            if row not in protocol.ROWS or any(row in protocol.rows_for(s.task) for s in scores[:1])
+        ]
+        lines = [[row, *(self._cell(row, score) for score in scores)] for row in rows]
         if name:
             lines += [
                 [f"{name} − {title}", *(self._gap(name, other, s, 2 * len(scores)) for s in scores)]
@@ -115,7 +116,9 @@ class Comparison:
     def claim(self, keys: Sequence[str]) -> list[list[str]]:
         """These scores, and for the last of them each row's differences."""
         scores, last = [SCORES[key] for key in keys], SCORES[keys[-1]]
-        capsules = [name for name, loss in self._losses.items() if loss]
+        capsules = [
+            name for name, loss in self._losses.items() if loss and self.by_seed(name, last)
+        ]
         pairs: list[tuple[str, str | None]] = [(name, None) for name in capsules]
         others = {n: "fm" if n == "fm, p4" else protocol.UNIFORM for n in capsules}
         pairs += [(name, other) for name, other in others.items() if name != other]
@@ -128,7 +131,15 @@ class Comparison:
             ]
             for name in protocol.rows_for(last.task)
         ]
-        return [["", *(s.title for s in scores), "Less its CNN", "Less uniform (p4: fm)"], *lines]
+        return [
+            [
+                "",
+                *(s.title for s in scores),
+                "Gain over the matched CNN",
+                "Gain over uniform (p4: over fm)",
+            ],
+            *lines,
+        ]
 
     def costs(self) -> list[list[str]]:
         """Of each row's network for Fashion-MNIST."""
@@ -136,14 +147,18 @@ class Comparison:
             "Parameters": ("parameters", 1, ",.0f"),
             "MFLOPs": ("flops", 1e-6, ".2f"),
             "Coupling entropy": ("entropy", 1, ".3f"),
-            "Rate": ("rate", 1, "g"),
+            "Learning rate": ("rate", 1, "g"),
         }
 
         def cell(name: str, column: str, factor: float, form: str) -> str:
             sample = [*self.by_seed(name, Score("", "upright", column), factor).values()]
             return format(np.mean(sample), form) if sample else "–"
 
-        lines = ([name, *(cell(name, *how) for how in columns.values())] for name in self._losses)
+        lines = (
+            [name, *(cell(name, *how) for how in columns.values())]
+            for name in self._losses
+            if self.by_seed(name, SCORES["upright"])
+        )
         return [["", *columns], *lines]
 
     @plots.styled

@@ -8,9 +8,11 @@ from ml_collections import ConfigDict
 from widecaps_jax import errors
 from widecaps_jax.config import values
 from widecaps_jax.log import log
-from widecaps_jax.runs import datasets, outcomes, predictions
-from widecaps_jax.runs.predictions import Predictions
+from widecaps_jax.runs import datasets, outcomes
+from widecaps_jax.runs.data_info import SPLIT_RULES
 from widecaps_jax.runs.run_folder import Result, RunFolder
+from widecaps_jax.targets import Answers
+from widecaps_jax.targets.classification.predictions import MOST_PROBABILITIES
 from widecaps_jax.training import run
 
 FORMAT_VERSION = 1
@@ -32,14 +34,14 @@ def _check(config: ConfigDict, workdir: Path) -> None:
             "train.evaluate_test on."
         )
     others = ["config.json", "results.csv"]
-    others += [] if lives_in(workdir) else ["result.json", predictions.FILE, "report.html"]
+    others += [] if lives_in(workdir) else ["result.json", outcomes.PREDICTIONS, "report.html"]
     if held := [name for name in others if (workdir / name).exists()]:
         raise errors.UserError(
             f"{workdir} holds a {held[0]} that is no cross-validation's. Choose another --workdir."
         )
     values.check_consistent(config)
     _, info = datasets.load_for(config, stored=_fold(workdir, 0).info())
-    if 1.5 * info.examples["test"] * len(info.class_names) > predictions.MOST_PROBABILITIES:
+    if 1.5 * info.examples["test"] * len(info.class_names) > MOST_PROBABILITIES:
         raise errors.UserError(
             f"A fold of {info.examples['test']:,} images in {len(info.class_names):,} classes has "
             "too many probabilities to keep. Sweep over data.fold instead."
@@ -49,11 +51,14 @@ def _check(config: ConfigDict, workdir: Path) -> None:
 def train(config: ConfigDict, workdir: Path) -> None:
     """Finished folds are skipped, and an unfinished one resumes."""
     count = config.data.folds or DEFAULT_FOLDS
+    first = next((_fold(workdir, i) for i in range(count) if _fold(workdir, i).info()), None)
+    config, begun = (first.inherited(config), first.info()) if first else (config, None)
     each = [values.updated(config, {"data.folds": count, "data.fold": i}) for i in range(count)]
     _check(each[0], workdir)
+    rules = begun.split_rules if begun else SPLIT_RULES
     for fold, chosen in enumerate(each):
         log.info("Fold %d of %d.", fold + 1, count)
-        run.train(chosen, _fold(workdir, fold).path)
+        run.train(chosen, _fold(workdir, fold).path, split_rules=rules)
 
 
 class Folds:
@@ -61,7 +66,7 @@ class Folds:
 
     def __init__(self, workdir: Path) -> None:
         first = _fold(workdir, 0).record()
-        self.config, self.class_names = first.config, first.info.class_names
+        self.config, self.info, self.target = first.config, first.info, first.info.target
         self.folders = [_fold(workdir, i) for i in range(first.config.data.folds or 1)]
         self.results: list[Result] = []
         self.outcomes: list[outcomes.Outcomes] = []
@@ -76,19 +81,30 @@ class Folds:
                 )
             self.results.append(result)
             self.outcomes.append(seen)
-        self.pooled = Predictions.joined([o.predictions(self.class_names) for o in self.outcomes])
-        sizes = [len(seen.labels) for seen in self.outcomes]
-        self.fold_of_each = np.repeat(np.arange(len(sizes)), sizes)
+        each = [seen.answers for seen in self.outcomes]
+        self.pooled = Answers.joined(each)
+        self.fold_of_each = np.repeat(np.arange(len(each)), list(map(len, each)))
+        self.results = [
+            self.target.of_fold(result, answers, self.pooled)
+            for result, answers in zip(self.results, each, strict=True)
+        ]
 
     def sample(self, key: str) -> np.ndarray:
         """A number of `result.json`, from the folds that have it."""
         return np.array([result[key] for result in self.results if key in result], float)
 
-    def means(self) -> Result:
-        """Under a run's own keys, with `KEY_std` for each score."""
-        found: Result = {}
+    def means(self, pooled: Result) -> Result:
+        """Under a run's own keys, with `KEY_std` for each score.
+
+        A figure that some fold lacks, for want of a class, is that of `pooled`, with no deviation.
+        """
+        found = {key: value for key, value in pooled.items() if not key.endswith(("_low", "_high"))}
         for key, value in {k: v for result in self.results for k, v in result.items()}.items():
-            if key.endswith(("_low", "_high")):
+            is_partial = key in pooled and not all(key in result for result in self.results)
+            if is_partial or key.endswith(("_low", "_high")) or key == "warnings":
+                continue
+            if key in ("seen_examples", "left_out_examples"):
+                found[key] = int(self.sample(key).sum())
                 continue
             is_score = key.startswith(("test_", "validation_")) and key != "test_examples"
             if not is_score and all(result.get(key) == value for result in self.results):

@@ -3,61 +3,70 @@
 import json
 from pathlib import Path
 
-from widecaps_jax import files
-from widecaps_jax.analysis import judged, page, plots, scores
+from widecaps_jax import files, plots
+from widecaps_jax.analysis import judged, page
 from widecaps_jax.config import values
-from widecaps_jax.runs import evaluation, metrics_log, outcomes, predictions, stored_preview
+from widecaps_jax.runs import metrics_log, outcomes, stored_preview
 from widecaps_jax.runs.run_folder import Result
 from widecaps_jax.studies import crossval, typeset
+from widecaps_jax.targets.answers import Scores, Table
+
+_COLUMNS_BY_FOLD = 7
 
 
 def _over_folds(folds: crossval.Folds, name: str) -> str:
-    sample = folds.sample(f"test_{name}")
-    if len(sample) < 2:
+    sample, metric = folds.sample(f"test_{name}"), folds.target.METRICS[name]
+    if len(sample) < len(folds.results):
         return "–"
-    some = f" ({len(sample)} folds)" * (len(sample) < len(folds.results))
-    return f"{scores.shown(name, sample.mean())} ± {scores.shown(name, sample.std(ddof=1))}{some}"
+    return f"{metric.shown(sample.mean())} ± {metric.shown(sample.std(ddof=1))}"
 
 
-def _table(folds: crossval.Folds, pooled: evaluation.Scores) -> scores.Table:
-    header, *rows = scores.overall_table(pooled)
-    names = {title: name for name, title in evaluation.TITLES.items()}
+def _table(folds: crossval.Folds, pooled: Table) -> Table:
+    header, *rows = pooled
+    names = {metric.title: name for name, metric in folds.target.METRICS.items()}
     return [
         [header[0], "Mean ± SD over folds", "All predictions", header[2]],
         *([title, _over_folds(folds, names[title]), *rest] for title, *rest in rows),
     ]
 
 
-def _each_fold(folds: crossval.Folds) -> scores.Table:
-    names = ("accuracy", "balanced_accuracy", "auc", "f1", "sensitivity", "specificity")
-    rows = [
-        [str(i), f"{r['test_examples']:,}", *(scores.shown(n, r.get(f"test_{n}")) for n in names)]
-        for i, r in enumerate(folds.results)
+def _each_fold(folds: crossval.Folds) -> Table:
+    metrics = [(f"test_{name}", metric) for name, metric in folds.target.METRICS.items()]
+    metrics = [(key, metric) for key, metric in metrics if len(folds.sample(key))][
+        :_COLUMNS_BY_FOLD
     ]
-    return [["Fold", "Images", *(evaluation.TITLES[name] for name in names)], *rows]
+    rows = [
+        [str(i), f"{result['test_examples']:,}", *(m.shown(result.get(key)) for key, m in metrics)]
+        for i, result in enumerate(folds.results)
+    ]
+    return [["Fold", "Examples", *(metric.title for _, metric in metrics)], *rows]
 
 
-def _design(folds: crossval.Folds, pooled: evaluation.Scores) -> str:
+def _design(folds: crossval.Folds, pooled: Scores) -> str:
     grouping = ", with no groups given"
     if pooled["groups"]:
         by = f" by {folds.config.data.group_by}" if folds.config.data.group_by else ""
         grouping = f" in {pooled['groups']:,} groups{by}, each group in one fold"
-    return (
-        f"{len(folds.results)} stratified folds of {pooled['examples']:,} images{grouping}. Each "
-        "image was predicted once, by the model that had not seen it."
+    others = (folds.info.total or pooled["examples"]) - pooled["examples"]
+    design = (
+        f"{len(folds.results)} stratified folds of {pooled['examples']:,} {folds.info.noun}"
+        f"{grouping}. Each was predicted once, by its own fold's model."
     )
+    return design + f" Another {others:,} had been seen, and were not tested on." * bool(others)
 
 
 def _warnings(folds: crossval.Folds) -> list[str]:
-    """Those of the fold that has most, since the folds' differ only in their counts."""
-    stored = [stored_preview.load(folder.path) for folder in folds.folders]
-    fold, found = max(enumerate(s.warnings if s else [] for s in stored), key=lambda x: len(x[1]))
-    return [f"In fold {fold}: {warning}" for warning in found]
+    each = zip(folds.folders, folds.results, strict=True)
+    return typeset.gathered({f.path.name: stored_preview.warnings_of(f.path, r) for f, r in each})
 
 
 def _learning(folds: crossval.Folds) -> dict[str, object]:
     logs = [metrics_log.read_lines(folder.path) for folder in folds.folders]
-    keys = ("loss", "validation_loss", f"validation_{folds.config.train.select_by or 'accuracy'}")
+    keys = (
+        "loss",
+        "validation_loss",
+        f"validation_{folds.config.train.select_by or folds.target.headline_metric}",
+    )
     return {
         key: plots.line_plot(curves, "epoch", key.replace("_", " "))
         for key in keys
@@ -68,24 +77,25 @@ def _learning(folds: crossval.Folds) -> dict[str, object]:
 def write(workdir: Path) -> tuple[Result, str]:
     """From the folds alone. Returns the result, and its table in Markdown."""
     folds = crossval.Folds(workdir)
-    whole = judged.Judged(folds.pooled, folds.config.train.positive_class)
+    whole = judged.Judged(folds.info, folds.pooled, folds.config)
     design, warnings = _design(folds, whole.scored), _warnings(folds)
-    result = folds.means() | {
+    pooled = folds.target.as_result(whole.scored, "test") | {"test_examples": len(folds.pooled)}
+    result = folds.means(pooled) | {
         "format_version": crossval.FORMAT_VERSION,
         "folds": len(folds.results),
-        "pooled": evaluation.as_result(whole.scored, "test") | {"test_examples": len(folds.pooled)},
+        "pooled": pooled,
         "by_fold": folds.results,
         "warnings": warnings,
     }
-    files.write_output(workdir / predictions.FILE, folds.pooled.as_csv(fold=folds.fold_of_each))
+    if content := outcomes.predictions_csv(folds.target, folds.pooled, fold=folds.fold_of_each):
+        files.write_output(workdir / outcomes.PREDICTIONS, content)
     files.write_output(workdir / "result.json", f"{json.dumps(result, indent=2)}\n".encode())
-    table, legend = _table(folds, whole.scored), " ".join([design, *whole.method])
-    shown = typeset.write(workdir / "table", table, legend)
-    typeset.write(workdir / "classes", scores.class_table(whole.scored, True), legend)
-    for name, figure in whole.curves.items():
-        files.write_output(workdir / f"{name}.png", plots.png(figure))
-        files.write_output(workdir / f"{name}.pdf", plots.pdf(figure))
-    wrong = [m for seen in folds.outcomes for m in judged.mistakes(seen, folds.class_names)]
+    table, legend = _table(folds, whole.overall), " ".join([design, *whole.method])
+    shown = typeset.write(workdir / "table", table, legend, warnings)
+    if by_output := next(iter(whole.tables.values()), None):
+        typeset.write(workdir / "classes", by_output, legend, warnings)
+    for name, figure in whole.figures.items():
+        plots.write(workdir / name, figure)
     html = page.render(
         "crossval.html",
         title=workdir.absolute().name,
@@ -94,7 +104,6 @@ def write(workdir: Path) -> tuple[Result, str]:
         judged=whole,
         overall=table,
         each_fold=_each_fold(folds),
-        mistakes=sorted(wrong, key=lambda mistake: -mistake.confidence)[: outcomes.MISTAKES],
         curves=_learning(folds),
         config={k: v for k, v in values.flatten(folds.config).items() if k != "data.fold"},
     )

@@ -5,52 +5,74 @@ import hashlib
 import itertools
 import re
 import runpy
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
 from ml_collections import ConfigDict
 
 from widecaps_jax import errors, parts, text
-from widecaps_jax.config import load_config, schema, values
+from widecaps_jax.config import build, load_config, schema, values
+from widecaps_jax.runs import migrate
 
 VARIANT = "variant"
+_IGNORED = schema.RESUMABLE - {"train.epochs"}
+_INPUTS = ("config", "data.", "train.init_from", "model.backbone")
 
 
 @dataclasses.dataclass(frozen=True)
 class Cell:
-    """One run. `keys` are its columns in `results.csv`."""
+    """One run. `keys` are its columns in `results.csv`.
+
+    Two digests tell whether it belongs in one table with a run of other keys: `shared_digest` is of
+    the settings that the sweep gives to all its runs, and `varied_inputs` of what this run's own
+    keys and variant say about the data and the first weights.
+    """
 
     keys: dict[str, str]
     config: ConfigDict
+    shared_digest: str = ""
+    varied_inputs: str = ""
+
+    def changed(self, changes: Mapping[str, Any]) -> "Cell":
+        return dataclasses.replace(self, config=values.updated(self.config, changes))
 
     @property
     def name(self) -> str:
         """Its folder's name, which also identifies its row."""
         keys = sorted(self.keys.items())
         readable = text.slug("-".join(f"{key.split('.')[-1]}={value}" for key, value in keys))
-        return f"{readable[:80]}-{_digest(keys)[:6]}"
+        return f"{readable[:80]}-{digest(keys)[:6]}"
 
     @property
     def config_digest(self) -> str:
-        """Of whatever differs from the defaults and can change the result."""
-        ignored = schema.RESUMABLE - {"train.epochs"}
-        defaults, flat = values.flatten(values.default_config()), values.flatten(self.config)
-        changed = [
-            (k, v) for k, v in sorted(flat.items()) if k not in ignored and defaults.get(k) != v
-        ]
-        return f"c{_digest(changed)}"  # The letter keeps spreadsheets from seeing a number.
+        return (
+            f"c{_config_digest(self.config)}"  # The letter keeps spreadsheets from seeing a number.
+        )
+
+    def made(self, row: Mapping[str, str]) -> bool:
+        """Whether a stored row is of this config."""
+        if migrate.is_first_format(row):
+            return row["config_digest"] == f"c{digest(migrate.differences(self.config, _IGNORED))}"
+        return row["config_digest"] == self.config_digest
 
     @property
     def code(self) -> dict[str, str]:
         """A short hash of each of the user's own files, by name."""
         flat = values.flatten(self.config)
         found = filter(None, (parts.code_of(flat[key]) for key in schema.PARTS))
-        return {name: digest[:12] for code in found for name, digest in code.hashes.items()}
+        return {name: sha[:12] for code in found for name, sha in code.hashes.items()}
 
 
-def _digest(value: Any) -> str:
+def digest(value: Any) -> str:
     return hashlib.sha256(repr(value).encode()).hexdigest()[:12]
+
+
+def _config_digest(config: ConfigDict, but: Collection[str] = ()) -> str:
+    """Of every key that can change the result, at its default or not."""
+    return digest(
+        [x for x in sorted(values.flatten(config).items()) if x[0] not in {*_IGNORED, *but}]
+    )
 
 
 @dataclasses.dataclass
@@ -59,7 +81,8 @@ class Grid:
 
     A variant is a named set of changes. In both, the key "config" chooses another config.
     `search` holds the fields of a `search.Search`, if each row's rate is to be searched for.
-    `measures` names those of `measures.BY_NAME` to take of each run.
+    `measures` names those of `measures.BY_NAME` to take of each run. `baseline` is the row that the
+    others are compared with.
     """
 
     config: str | None = None
@@ -68,6 +91,14 @@ class Grid:
     fixed: dict[str, Any] = dataclasses.field(default_factory=dict)
     search: dict[str, Any] | None = None
     measures: tuple[str, ...] = ()
+    baseline: str | None = None
+
+    def _shared_digest(self, overrides: Mapping[str, Any]) -> str:
+        changes = {**self.fixed, **overrides}
+        spec = changes.pop("config", self.config)
+        base = load_config(spec) if spec and "config" not in self.over else values.default_config()
+        changes = {key: value for key, value in changes.items() if key not in self.over}
+        return f"s{_config_digest(values.updated(base, changes), but=self.over)}"
 
     def cells(self, overrides: Mapping[str, Any]) -> list[Cell]:
         """All checked. Seeds vary slowest, so that a sweep cut short has every row once."""
@@ -76,20 +107,19 @@ class Grid:
             raise errors.UserError(
                 "A sweep needs values to try: --over=KEY=A,B or --sweep=FILE.py."
             )
-        cells = {}
+        cells, shared = {}, self._shared_digest(overrides)
         for combination in itertools.product(*axes.values()):
             chosen = dict(zip(axes, combination, strict=True))
             keys = {key: str(value) for key, value in chosen.items()}
-            changes = {
-                **self.fixed,
-                **overrides,
-                **self.variants.get(chosen.pop(VARIANT, ""), {}),
-                **chosen,
-            }
+            own = {**self.variants.get(chosen.pop(VARIANT, ""), {}), **chosen}
+            inputs = sorted((key, str(x)) for key, x in own.items() if key.startswith(_INPUTS))
+            changes = {**self.fixed, **overrides, **own}
             if (spec := changes.pop("config", self.config)) is None:
                 raise errors.UserError("A sweep needs a config: add --config=NAME.")
-            cell = Cell(keys, values.updated(load_config(spec), changes))
+            config = values.updated(load_config(spec), changes)
+            cell = Cell(keys, config, shared, f"i{digest(inputs)}")
             values.check_consistent(cell.config)
+            build.refuse_unused(config, {**overrides, **own})
             if cell.config.train.stop_after_steps:
                 raise errors.UserError("A sweep's runs must finish: unset train.stop_after_steps.")
             cells[cell.name] = cell
@@ -106,7 +136,7 @@ def parse_over(flag: str) -> tuple[str, list[Any]]:
 
 
 def load_grid(path: str) -> Grid:
-    """From a Python file that sets any of CONFIG, OVER, VARIANTS, FIXED, SEARCH and TAKE."""
+    """From a file that sets any of CONFIG, OVER, VARIANTS, FIXED, SEARCH, TAKE and BASELINE."""
     if not Path(path).is_file():
         raise errors.UserError(f"The sweep file {path} does not exist.")
     try:
@@ -114,6 +144,8 @@ def load_grid(path: str) -> Grid:
         over = {key: list(items) for key, items in names.get("OVER", {}).items()}
         variants, fixed = dict(names.get("VARIANTS", {})), dict(names.get("FIXED", {}))
         search, measures = names.get("SEARCH"), tuple(names.get("TAKE", ()))
-        return Grid(names.get("CONFIG"), over, variants, fixed, search, measures)
+        return Grid(
+            names.get("CONFIG"), over, variants, fixed, search, measures, names.get("BASELINE")
+        )
     except Exception as error:
         raise errors.UserError(f"The sweep file {path} failed: {error!r}") from error

@@ -1,18 +1,25 @@
 """What a study may measure on a finished run, besides its result."""
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+import jax
 import numpy as np
 
+from widecaps_jax import compiled
 from widecaps_jax.analysis import attacks, cost, equivariance, health
 from widecaps_jax.analysis.examples import examples_for
 from widecaps_jax.analysis.transforms import Affine
+from widecaps_jax.config import values
 from widecaps_jax.data import Split
+from widecaps_jax.data.scale import as_levels
+from widecaps_jax.models import variables
 from widecaps_jax.runs import datasets
 from widecaps_jax.runs.loading import load
 from widecaps_jax.runs.model import Model
+from widecaps_jax.runs.run_folder import Record
 from widecaps_jax.studies import results
 
 EPSILON = 0.02
@@ -43,26 +50,32 @@ def _turns(model: Model, test: Split) -> Mapping[str, float]:
     for quarters in (1, 2, 3):
         images[quarters - 1 :: 3] = np.rot90(images[quarters - 1 :: 3], quarters, (1, 2))
     return {
-        "turned_accuracy": float(np.mean(model.logits(images).argmax(-1) == test.labels)),
+        "turned_accuracy": float(
+            np.mean(model.logits(as_levels(images)).argmax(-1) == test.labels)
+        ),
         "tilted_accuracy": probe.accuracy(Affine(rotation=np.resize([30, -30], len(test)))),
     }
 
 
-def _attacks(model: Model, test: Split) -> Mapping[str, float]:
+def _attacks(model: Model, test: Split, steps: int = attacks.STEPS) -> Mapping[str, float]:
     attacker = attacks.Attacker(model, test.limited(attacks.EXAMPLES, seed=0))
-    fgsm, pgd = attacker.measure(EPSILON, 1), attacker.measure(EPSILON)
+    fgsm, whole = attacker.measure(EPSILON, 1), attacker.measure(EPSILON, steps)
     return {
         "fgsm_accuracy": fgsm["accuracy"],
-        "pgd_accuracy": pgd["accuracy"],
-        "transfer_accuracy": pgd["transfer_accuracy"],
-        "worst_accuracy": pgd["worst_accuracy"],
+        "attacked_accuracy": whole["accuracy"],
+        "transfer_accuracy": whole["transfer_accuracy"],
+        "worst_accuracy": whole["worst_accuracy"],
     }
 
 
 def _network(model: Model, test: Split) -> Mapping[str, float]:
-    """Its cost, and how even the class capsules' couplings are."""
+    """Its FLOPs, and how even the class capsules' couplings are."""
     found = {"flops": cost.forward_flops(model.network, model.variables, model.info.input_shape)}
-    layers = health.layer_health(model.capsules(test.limited(256, seed=0).images))
+    layers = (
+        health.layer_health(model.capsules(test.limited(256, seed=0).images))
+        if test.images.dtype != object
+        else []
+    )
     entropy = layers[-1].entropy if layers else None
     return found if entropy is None else found | {"entropy": entropy}
 
@@ -70,7 +83,8 @@ def _network(model: Model, test: Split) -> Mapping[str, float]:
 EQUIVARIANCE = Measure("pose_r2", _equivariance)
 AFFINE = Measure("affine_accuracy", _affine)
 TURNS = Measure("turned_accuracy", _turns)
-ATTACKS = Measure("pgd_accuracy", _attacks)
+ATTACKS = Measure("attacked_accuracy", _attacks)
+BRIEF_ATTACKS = ATTACKS._replace(of=functools.partial(_attacks, steps=4))  # To see them run.
 NETWORK = Measure("flops", _network)
 BY_NAME = {
     "equivariance": EQUIVARIANCE,
@@ -92,3 +106,20 @@ def taken(measures: Sequence[Measure], folder: Path) -> results.Row:
         dataset = datasets.load_for(model.config, stored=model.info)[0]
         test = dataset.validation or dataset.train
     return {key: str(value) for m in measures for key, value in m.of(model, test).items()}
+
+
+def costs(record: Record) -> results.Row:
+    """The FLOPs and the seconds of one example's logits. Runs of one network share them."""
+
+    def measured() -> results.Row:
+        model = Model(record.config, record.info)
+        shapes = variables.shapes(model.network, model.info.input_shape)[1]
+        model.variables = jax.device_put(
+            jax.tree.map(lambda x: np.full(x.shape, 0.01, x.dtype), shapes)
+        )
+        flops = cost.forward_flops(model.network, model.variables, model.info.input_shape)
+        return {"flops": str(flops), "latency": f"{cost.latency(model):.3g}"}
+
+    info = record.info
+    key = (costs, values.flatten(record.config.model), info.input_shape, len(info.class_names))
+    return compiled.shared(key, measured)

@@ -1,5 +1,6 @@
 """The common protocol: its tasks, its rows, and the runs that they make."""
 
+import statistics
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,7 +14,7 @@ from widecaps_jax.studies.search import Search
 
 Changes = dict[str, Any]
 STORED = Path(__file__).parent / "protocol_rows"
-SEEDS = range(5)
+SEEDS, QUICK_SEEDS = range(5), range(3)
 USER, UNIFORM = "yours", "uniform"
 
 
@@ -24,8 +25,10 @@ class Task(NamedTuple):
     trial_epochs: int | None
     taken: tuple[measures.Measure, ...] = ()
     by: str = "validation_accuracy"
+    changes: Mapping[str, Any] = {}
 
 
+_SHORT: Changes = {"train.epochs": 3}
 TASKS = {
     "rotated": Task("rotated_mnist", 7),
     "upright": Task("upright_fashion", 2, (measures.NETWORK, measures.TURNS, measures.ATTACKS)),
@@ -33,7 +36,12 @@ TASKS = {
     "shots10": Task("few_shots:10", None),
     "shots100": Task("few_shots:100", None),
     "shifted": Task("shifted_mnist", 2, (measures.AFFINE,)),
+    "short_upright": Task("upright_fashion", None, changes={**_SHORT, "data.train_limit": 10_000}),
+    "short_rotated": Task("rotated_mnist", None, changes=_SHORT),
 }
+# Each run of these sees about 30,000 images.
+QUICK = ("short_upright", "short_rotated", "shots100")
+WHOLE = tuple(name for name, task in TASKS.items() if not task.changes)
 
 _COMMON: Changes = {"model.attention_capsules": False}
 _CNN: Changes = {"model.routing": "none", "model.control": "matched"}
@@ -45,6 +53,8 @@ ROWS: dict[str, tuple[Changes, str | None]] = {
     "dynamic": ({"model.routing": "dynamic"}, "margin"),
     # A third round makes it much worse on validation images: see the sweep router_health.
     "em": ({"model.routing": "em", "model.routing_options.iterations": 2}, "spread"),
+    "attention": ({"model.routing": "attention"}, "margin"),
+    "vb": ({"model.routing": "vb"}, "cross_entropy"),
     UNIFORM: ({"model.routing": "uniform"}, "margin"),
     "fm, p4": ({"model.routing": "fm", "model.symmetry": "p4"}, "cross_entropy"),
     **{name: ({**_CNN, "loss.name": loss}, None) for loss, name in _CONTROLS.items()},
@@ -76,12 +86,13 @@ def fitted(rows: Mapping[str, Changes], task: str) -> dict[str, Changes]:
 
 def rows_for(task: str) -> dict[str, Changes]:
     """Our own. With two labels, the control with the spread loss would be that with the margin."""
-    left_out = _CONTROLS["spread"] if task == "overlap" else None
-    return {name: changes for name, (changes, _) in ROWS.items() if name != left_out}
+    left_out = [_CONTROLS["spread"]] if task == "overlap" else []
+    left_out += [] if task in WHOLE else ["fm, p4", "CNN, p4"]
+    return {name: changes for name, (changes, _) in ROWS.items() if name not in left_out}
 
 
 def search_of(task: str) -> Search:
-    _, epochs, _, by = TASKS[task]
+    epochs, by = TASKS[task].trial_epochs, TASKS[task].by
     changes = {"train.epochs": epochs} if epochs else {"data.validation_limit": 2000}
     return Search(changes=changes, by=by)
 
@@ -98,15 +109,29 @@ def cells(
 ) -> list[Cell]:
     """`data` is a folder with copies of the data sets, each under its name."""
     config = TASKS[task].config
-    fixed = _COMMON | (_SMOKE if smoke else {})
+    seeds = [0] if smoke else [*SEEDS] if task in WHOLE else [*QUICK_SEEDS]
+    fixed = _COMMON | dict(TASKS[task].changes) | (_SMOKE if smoke else {})
     fixed |= {"data.path": _data_in(data, config)} if data and not smoke else {}
-    return Grid(config, {"seed": [0] if smoke else [*SEEDS]}, fitted(rows, task), fixed).cells({})
+    return Grid(config, {"seed": seeds}, fitted(rows, task), fixed).cells({})
 
 
 def run(task: str, chosen: list[Cell], workdir: Path, smoke: bool = False) -> int:
     """Returns how many runs failed."""
-    search = None if smoke else search_of(task)
-    return runner.run_cells(chosen, workdir / task, TASKS[task].taken, search)
+    taken = TASKS[task].taken
+    if not smoke:
+        return runner.run_cells(chosen, workdir / task, taken, search_of(task))
+    brief = [measures.BRIEF_ATTACKS if m is measures.ATTACKS else m for m in taken]
+    return runner.run_cells(chosen, workdir / task, brief, None)
+
+
+def effort(task: str, with_search: bool) -> float:
+    """The seconds that a run typically took us, and with it a search of three or four rates."""
+
+    def typical(table: str) -> float:
+        rows = results.read_rows(STORED / task / table)
+        return statistics.median([float(row["seconds"]) for row in rows if row["seconds"]] or [1])
+
+    return typical("results.csv") + with_search * 3.5 * typical("search/results.csv")
 
 
 def finished(folder: Path, names: Sequence[str]) -> dict[str, list[results.Row]]:

@@ -2,18 +2,23 @@
 
 import csv
 import io
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import filelock
 
 from widecaps_jax import errors, files, text
 from widecaps_jax.data import tables
+from widecaps_jax.runs import migrate
+from widecaps_jax.studies import typeset
 
 Row = dict[str, str]
-FORMAT_VERSION = 1
+FORMAT_VERSION = migrate.ROW_FORMATS[-1]
 DONE, FAILED = "done", "failed"
 # The swept keys are the columns between these two.
 _FIRST, _AFTER_KEYS = "run", "status"
+_BETWEEN_WARNINGS = " | "
 
 
 def read_rows(path: Path) -> list[Row]:
@@ -37,10 +42,11 @@ def read_rows(path: Path) -> list[Row]:
         for cells in lines[start + 1 :]
     ]
     for row in rows:
-        if row.get("format_version", "").removesuffix(".0") != str(FORMAT_VERSION):
+        row["format_version"] = row.get("format_version", "").removesuffix(".0")
+        if row["format_version"] not in migrate.ROW_FORMATS:
             raise errors.UserError(
                 f"{path} has a row of format version {row.get('format_version')!r}, and this "
-                f"release reads version {FORMAT_VERSION}. Upgrade widecaps_jax, or mend the row."
+                f"release reads up to version {FORMAT_VERSION}. Upgrade widecaps_jax, or mend it."
             )
     return rows
 
@@ -55,6 +61,20 @@ def number(row: Row, column: str) -> float:
         ) from error
 
 
+def cells_of(result: Mapping[str, Any]) -> Row:
+    """A run's result, as its part of a row."""
+    row = {key: str(value) for key, value in result.items()}
+    return row | {"warnings": _BETWEEN_WARNINGS.join(result.get("warnings", ()))}
+
+
+def warnings(rows: list[Row]) -> list[str]:
+    """Those of the finished runs, for a table's legend."""
+    warned = (row for row in rows if row["status"] == DONE and row.get("warnings"))
+    return typeset.gathered(
+        {row[_FIRST]: row["warnings"].split(_BETWEEN_WARNINGS) for row in warned}
+    )
+
+
 def swept_keys(rows: list[Row]) -> list[str]:
     columns = list(rows[0])
     return columns[columns.index(_FIRST) + 1 : columns.index(_AFTER_KEYS)]
@@ -64,7 +84,7 @@ def add_row(path: Path, row: Row) -> None:
     """Replaces any earlier row of the same run. Control characters are spelt out."""
     with filelock.FileLock(path.with_name(".results.lock")):
         rows = [old for old in read_rows(path) if old[_FIRST] != row[_FIRST]]
-        rows.append({**row, "format_version": str(FORMAT_VERSION)})
+        rows.append({**row, "format_version": row.get("format_version", FORMAT_VERSION)})
         content = io.StringIO()
         writer = csv.DictWriter(
             content, {key: None for r in rows for key in r}, lineterminator="\n"

@@ -5,16 +5,15 @@ import subprocess
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-import jax
-
 import widecaps_jax
-from widecaps_jax import api, errors, files, hardware, parts
+from widecaps_jax import api, compiled, errors, files, hardware, parts
 from widecaps_jax.config import build
 from widecaps_jax.log import log
+from widecaps_jax.runs import own_code
 from widecaps_jax.runs.run_folder import BusyError, RunFolder
 from widecaps_jax.studies import results, reuse
 from widecaps_jax.studies.grid import Cell
-from widecaps_jax.studies.measures import Measure, taken
+from widecaps_jax.studies.measures import Measure, costs, taken
 from widecaps_jax.studies.search import RATE, Search
 from widecaps_jax.training.run import train
 
@@ -36,16 +35,18 @@ def _commit() -> str:
 def _trained(cell: Cell, folder: Path, measures: Sequence[Measure]) -> results.Row:
     with parts.blamed():
         result = train(cell.config, folder)
-    if RATE not in cell.keys:  # A report would take an eighth of a short trial's time.
+    row, record = {"status": results.DONE} | results.cells_of(result), RunFolder(folder).record()
+    if RATE not in cell.keys:  # These would take much of a short trial's time.
         api.add_report(result, folder)
-    row = {"status": results.DONE} | {key: str(value) for key, value in result.items()}
-    return row | taken(measures, folder) | reuse.data_columns(RunFolder(folder).record().info)
+        row |= costs(record)
+    return row | taken(measures, folder) | reuse.input_columns(record.info, record.config)
 
 
 def _new_row(cell: Cell, folder: Path, measures: Sequence[Measure]) -> results.Row | None:
     """None if another process has the run."""
     origin = {"commit": _commit(), "hardware": hardware.describe()}
     origin |= {"config_digest": cell.config_digest}
+    origin |= {"shared_digest": cell.shared_digest, "varied_inputs": cell.varied_inputs}
     origin |= {"code": reuse.code_column(cell)} if cell.code else {}
     try:
         outcome = _trained(cell, folder, measures)
@@ -74,16 +75,17 @@ def _run(cell: Cell, workdir: Path, measures: Sequence[Measure], extra: results.
         return False
     if row:
         results.add_row(path, row | extra)
-    jax.clear_caches()
     return row is not None and row["status"] == results.FAILED
 
 
+@compiled.sharing()
 def run_cells(
     cells: list[Cell], workdir: Path, measures: Sequence[Measure] = (), search: Search | None = None
 ) -> int:
     """Skips finished runs, tries failed ones again, and returns how many failed."""
     for cell in cells:  # Find mistakes before the first hour is spent.
         build.router_of(cell.config)
+        own_code.of_config(cell.config)
     reuse.check(search.settled(cells, workdir) if search else cells, workdir)
     try:
         (workdir / "runs").mkdir(parents=True, exist_ok=True)

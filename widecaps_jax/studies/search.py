@@ -9,7 +9,7 @@ from typing import Any
 from widecaps_jax import errors
 from widecaps_jax.config import values
 from widecaps_jax.studies import results
-from widecaps_jax.studies.grid import Cell
+from widecaps_jax.studies.grid import Cell, digest
 
 RATE = "rate"
 FOLDER = "search"
@@ -59,7 +59,7 @@ class Search:
         return None if fields is None else cls(**fields)
 
     def at(self, cell: Cell, rate: float) -> Cell:
-        return Cell(cell.keys, values.updated(cell.config, dict.fromkeys(self.keys, rate)))
+        return cell.changed(dict.fromkeys(self.keys, rate))
 
     def trial(self, cell: Cell, rate: float) -> Cell:
         """The same for all of a row's seeds. It never sees a test image."""
@@ -72,7 +72,8 @@ class Search:
         }
         keys = {key: value for key, value in cell.keys.items() if key != "seed"}
         config = values.updated(self.at(cell, rate).config, changes)
-        return Cell(keys | {RATE: str(rate)}, config)
+        shared = f"s{digest((cell.shared_digest, sorted(self.changes.items())))}"
+        return Cell(keys | {RATE: str(rate)}, config, shared, cell.varied_inputs)
 
     def next_rate(self, scores: Scores) -> float | None:
         """None once the best rate has a worse or equal one on each side."""
@@ -91,7 +92,7 @@ class Search:
         for row in results.read_rows(folder / "results.csv"):
             if row["run"] != trial.name:
                 continue
-            if row["config_digest"] != trial.config_digest:
+            if not trial.made(row):
                 raise errors.UserError(
                     f"{folder / 'results.csv'} has the run {trial.name} from another config. "
                     "Undo the change, or choose another --workdir."

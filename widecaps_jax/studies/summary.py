@@ -2,18 +2,15 @@
 
 import dataclasses
 import math
-import warnings
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-import scipy.stats
 from matplotlib.figure import Figure
 
-from widecaps_jax import files
-from widecaps_jax.analysis import plots
-from widecaps_jax.studies import results, search, typeset
+from widecaps_jax import errors, plots, targets
+from widecaps_jax.studies import paired, results, search, typeset
 
 
 class Column(NamedTuple):
@@ -38,12 +35,19 @@ COLUMNS = {
     **{f"test_{name}": column for name, column in _FIGURES.items()},
     "validation_accuracy": Column("Validation %"),
     **{f"validation_{name}": column for name, column in _FIGURES.items()},
+    **{
+        f"{split}_{name}": Column(f"{split.title()} {metric.title}", 1, 3, metric.sign)
+        for split in ("test", "validation")
+        for kind in targets.BY_NAME.values()
+        for name, metric in kind.METRICS.items()
+        if name not in targets.BY_NAME["class"].METRICS
+    },
     "test_labels_found": Column("Labels found %"),
     "test_all_labels_found": Column("All found %"),
     "turned_accuracy": Column("Quarter turns %"),
     "tilted_accuracy": Column("Turned 30° %"),
     "fgsm_accuracy": Column("FGSM %"),
-    "pgd_accuracy": Column("PGD %"),
+    "attacked_accuracy": Column("Attacked %"),
     "transfer_accuracy": Column("Transfer %"),
     "worst_accuracy": Column("PGD or transfer %"),
     "entropy": Column("Coupling entropy", 1, 3, -1),
@@ -55,8 +59,18 @@ _REPEATS = ("seed", "data.fold")
 _PANELS_A_ROW = 4
 _LEGEND = (
     "Mean ± standard deviation over seeds and folds; for a single run, its 95% bootstrap interval. "
-    "≈: within the noise of the best row (Welch's test, p above 0.05)."
+    "≈: within the noise of the best row (paired t test, p above 0.05)."
 )
+_OF_DIFFERENCES = (
+    " A difference is in {} from the row {}, paired by seed and fold, with its 95% t interval. The "
+    "p-values are corrected by Holm's method."
+)
+_COSTS = {
+    "parameters": ("Parameters", 1, ",.0f"),
+    "flops": ("MFLOPs", 1e-6, ",.1f"),
+    "latency": ("Latency, ms", 1e3, ".2f"),
+}
+_SECONDS = "Seconds"
 
 
 @dataclasses.dataclass
@@ -69,6 +83,18 @@ class Group:
     def values(self, column: str) -> np.ndarray:
         return np.array([results.number(row, column) for row in self.rows if row.get(column)])
 
+    @property
+    def label(self) -> str:
+        return ",".join(self.keys)
+
+    def less(self, other: "Group", column: str) -> paired.Difference | None:
+        def by_repeat(group: Group) -> dict[Any, float]:
+            rows = (row for row in group.rows if row.get(column))
+            return {tuple(map(row.get, _REPEATS)): results.number(row, column) for row in rows}
+
+        folds = len({row.get("data.fold") for row in self.rows})
+        return paired.difference(by_repeat(self), by_repeat(other), folds)
+
 
 def groups_of(rows: list[results.Row]) -> tuple[list[str], list[Group]]:
     keys = [key for key in results.swept_keys(rows) if key not in _REPEATS]
@@ -78,15 +104,6 @@ def groups_of(rows: list[results.Row]) -> tuple[list[str], list[Group]]:
             label = tuple(row[key] for key in keys)
             groups.setdefault(label, Group(label, [])).rows.append(row)
     return keys, list(groups.values())
-
-
-def within_noise(a: np.ndarray, b: np.ndarray) -> bool:
-    """False if either has one run only, which says nothing about noise."""
-    with warnings.catch_warnings(action="ignore"):
-        return (
-            min(len(a), len(b)) > 1
-            and not scipy.stats.ttest_ind(a, b, equal_var=False).pvalue <= 0.05
-        )
 
 
 def _cell(group: Group, measure: str) -> str:
@@ -102,33 +119,75 @@ def _cell(group: Group, measure: str) -> str:
 
 
 def _column(groups: list[Group], measure: str) -> list[str]:
-    samples = [group.values(measure) for group in groups]
-    best = max((s for s in samples if len(s)), key=lambda s: COLUMNS[measure].sign * s.mean())
-    return [
-        _cell(group, measure) + " ≈" * (sample is not best and within_noise(sample, best))
-        for group, sample in zip(groups, samples, strict=True)
-    ]
+    measured = (group for group in groups if len(group.values(measure)))
+    best = max(measured, key=lambda group: COLUMNS[measure].sign * group.values(measure).mean())
+
+    def cell(group: Group) -> str:
+        if group is best:
+            return (typeset.Best if len(groups) > 1 else str)(_cell(group, measure))
+        gap = group.less(best, measure)
+        return _cell(group, measure) + " ≈" * bool(gap and gap.p_value > 0.05)
+
+    return list(map(cell, groups))
+
+
+def _differences(groups: list[Group], measure: str, baseline: str) -> dict[str, list[str]]:
+    _, factor, digits, _ = COLUMNS[measure]
+    base = next((group for group in groups if group.label == baseline), None)
+    gaps = {
+        i: gap
+        for i, g in enumerate(groups)
+        if base and g is not base and (gap := g.less(base, measure))
+    }
+    shown, p_values = [""] * len(groups), [""] * len(groups)
+    for (i, gap), p in zip(
+        gaps.items(), paired.holm([x.p_value for x in gaps.values()]), strict=True
+    ):
+        mean, low, high = (
+            f"{factor * (gap.mean + k * gap.radius()):+.{digits}f}" for k in (0, -1, 1)
+        )
+        shown[i], p_values[i] = f"{mean} ({low} to {high})", f"{p:.3f}" if p >= 0.001 else "<0.001"
+    return {"Difference": shown, "p": p_values} if gaps else {}
+
+
+def checked_baseline(name: str | None, rows: list[Mapping[str, str]]) -> str:
+    """A row is named by its swept values, with commas between them. None is the first."""
+    keys = [key for key in rows[0] if key not in _REPEATS]
+    labels = [",".join(row[key] for key in keys) for row in rows]
+    name = labels[0] if name is None else name.removeprefix(f"{keys[0]}=" if len(keys) == 1 else "")
+    if name not in labels:
+        raise errors.unknown_name("baseline", name, set(labels))
+    return name
 
 
 def _measures(groups: list[Group], wanted: Collection[str]) -> list[str]:
-    """Those that some run has. The further figures are of validation only if none is of a test."""
+    """Those that some run has. Further metrics are of validation only if none is of a test."""
     found = [m for m in COLUMNS if m in wanted and any(len(g.values(m)) for g in groups)]
-    unwanted = [f"validation_{name}" for name in _FIGURES] * ("test_accuracy" in found)
+    headlines = {next(iter(kind.METRICS)) for kind in targets.BY_NAME.values()}
+    is_tested = any(measure.startswith("test_") for measure in found)
+    unwanted = [
+        m for m in found if is_tested and m.startswith("validation_") and m[11:] not in headlines
+    ]
     return [measure for measure in found if measure not in unwanted]
 
 
-def table(rows: list[results.Row], measures: Collection[str] = COLUMNS) -> list[list[str]]:
+def table(
+    rows: list[results.Row], measures: Collection[str] = COLUMNS, baseline: str | None = None
+) -> list[list[str]]:
     """A header, then a line for each group."""
     keys, groups = groups_of(rows)
-    columns = {COLUMNS[m].title: _column(groups, m) for m in _measures(groups, measures)}
+    columns: dict[str, list[str]] = {}
+    for i, measure in enumerate(_measures(groups, measures)):
+        columns[COLUMNS[measure].title] = _column(groups, measure)
+        columns |= _differences(groups, measure, baseline) if baseline and not i else {}
     if search.RATE not in keys and any(row.get(search.RATE) for row in rows):
         rates = (dict.fromkeys(row.get(search.RATE, "") for row in g.rows) for g in groups)
-        columns["Rate"] = list(map(", ".join, rates))
+        columns["Learning rate"] = list(map(", ".join, rates))
     columns["Runs" if "data.fold" in rows[0] else "Seeds"] = [str(len(g.rows)) for g in groups]
-    columns["Parameters"] = [f"{group.values('parameters').mean():,.0f}" for group in groups]
-    if all(len(group.values("flops")) for group in groups):
-        columns["MFLOPs"] = [f"{group.values('flops').mean() / 1e6:,.1f}" for group in groups]
-    columns["Seconds"] = [f"{group.values('seconds').mean():,.0f}" for group in groups]
+    for column, (title, factor, form) in _COSTS.items():
+        if all(len(group.values(column)) for group in groups):
+            columns[title] = [format(factor * g.values(column).mean(), form) for g in groups]
+    columns[_SECONDS] = [f"{group.values('seconds').mean():,.0f}" for group in groups]
     lines = [
         [*group.keys, *(cells[i] for cells in columns.values())] for i, group in enumerate(groups)
     ]
@@ -159,11 +218,14 @@ def plot(rows: list[results.Row], measures: Collection[str] = COLUMNS) -> Figure
     return figure
 
 
-def write(workdir: Path) -> str:
-    """Writes `table.md`, `table.tex` and `plot.png`, and returns the first one's text."""
+def write(workdir: Path, baseline: str | None = None) -> str:
+    """Writes `table.md`, `table.tex` and the plots, and returns the first one's text."""
     rows = results.read_rows(workdir / "results.csv")
     if not any(row["status"] == results.DONE for row in rows):
         return "No run has finished.\n"
-    if _measures(groups_of(rows)[1], COLUMNS):
-        files.write_output(workdir / "plot.png", plots.png(plot(rows)))
-    return typeset.write(workdir / "table", table(rows), _LEGEND)
+    if measures := _measures(groups_of(rows)[1], COLUMNS):
+        plots.write(workdir / "plot", plot(rows))
+    lines, legend = table(rows, baseline=baseline), _LEGEND
+    if "Difference" in lines[0]:
+        legend += _OF_DIFFERENCES.format(COLUMNS[measures[0]].title, baseline)
+    return typeset.write(workdir / "table", lines, legend, results.warnings(rows), (_SECONDS,))

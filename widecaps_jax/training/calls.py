@@ -8,7 +8,6 @@ import jax
 import numpy as np
 
 from widecaps_jax import devices
-from widecaps_jax.data.batches import TrainingBatches
 from widecaps_jax.training.experiment import Experiment
 from widecaps_jax.training.steps import Metrics, Steps, TrainState
 
@@ -33,17 +32,18 @@ class Calls:
 
     def __init__(self, experiment: Experiment, steps: Steps) -> None:
         config, self._split = experiment.config, experiment.dataset.train
-        size, augment, on_cpu = config.train.batch_size, config.augment, devices.are_cpus()
-        self._batches = TrainingBatches(
-            self._split, size, config.seed, augment.mixup, devices.host_share(size), augment.cutmix
+        size, on_cpu = config.train.batch_size, devices.are_cpus()
+        self._batches = experiment.info.target.batches(
+            self._split, config, devices.host_share(size)
         )
-        fits = _fits_on_a_device(self._split.images)
+        fits = self._batches.are_rows and _fits_on_a_device(self._split.images)
         sendable = _MOST_BYTES // (size * math.prod(experiment.info.input_shape))
         suited = 1 if on_cpu else _MOST_STEPS if fits else min(max(sendable, 1), _MOST_STEPS)
         self.most_steps: int = config.train.steps_per_call or suited
         self._looped = self.most_steps > 1 or not on_cpu
         self._resident = self._looped and fits
-        self._function: Any = steps.train_many if self._looped else steps.train
+        self._programs, self._numbers = steps.programs, steps.numbers
+        self._function = steps.programs.train_many if self._looped else steps.programs.train
         self._compiled: Any = None
 
     @functools.cached_property
@@ -64,9 +64,14 @@ class Calls:
     def compiled(self, state: TrainState, inputs: tuple[Any, ...]) -> Any:
         """The program that a call runs on one host."""
         if self._compiled is None:
-            self._compiled = self._function.lower(state, *inputs).compile()
+            arguments, known = (self._numbers, state, *inputs), self._programs.executables
+            leaves, structure = jax.tree.flatten(arguments)
+            key = (structure, *((x.shape, x.dtype) for x in leaves))
+            if key not in known:
+                known[key] = self._function.lower(*arguments).compile()
+            self._compiled = known[key]
         return self._compiled
 
     def __call__(self, state: TrainState, inputs: tuple[Any, ...]) -> tuple[TrainState, Metrics]:
         function = self.compiled(state, inputs) if jax.process_count() == 1 else self._function
-        return function(state, *inputs)
+        return function(self._numbers, state, *inputs)

@@ -8,16 +8,19 @@ import jax
 from ml_collections import ConfigDict
 
 from widecaps_jax import errors, parts
-from widecaps_jax.config import adapt, build, objective, schema, values
-from widecaps_jax.data import Dataset, loading
+from widecaps_jax.config import adapt, build, recipes, schema, values
+from widecaps_jax.data import Dataset, loading, scale
 from widecaps_jax.data.given import checked
 from widecaps_jax.layers import Output
-from widecaps_jax.log import log
+from widecaps_jax.log import caveat
 from widecaps_jax.models import variables
 from widecaps_jax.models.own import OwnNetwork
 from widecaps_jax.recipes.recipe import Recipe
 from widecaps_jax.routing.spec import RouterSpec
-from widecaps_jax.runs import datasets, own_code
+from widecaps_jax.runs import datasets, frozen_backbone, lineage, own_code, seen
+from widecaps_jax.runs.data_info import SPLIT_RULES, DataInfo
+from widecaps_jax.runs.loading import read
+from widecaps_jax.targets import Target
 from widecaps_jax.training import memory, pretrained
 
 
@@ -25,16 +28,18 @@ from widecaps_jax.training import memory, pretrained
 class Experiment:
     config: ConfigDict
     dataset: Dataset
-    info: datasets.DataInfo
+    info: DataInfo
     network: nn.Module
     recipe: Recipe
     code: own_code.CodeByKey
     output_shapes: Output
     variable_shapes: variables.Variables
+    counts: dict[str, int] = dataclasses.field(default_factory=dict)  # Of doubtful examples.
+    has_router: bool = True  # Whether `model.routing` is in use.
 
     @property
     def steps_per_epoch(self) -> int:
-        return len(self.dataset.train) // self.config.train.batch_size
+        return self.info.epoch // self.config.train.batch_size
 
     @property
     def total_steps(self) -> int:
@@ -47,15 +52,14 @@ class Experiment:
     @property
     def routing(self) -> str:
         """For logs and results."""
-        own = isinstance(self.network, OwnNetwork)
-        return f"of {type(self.network.network).__name__}" if own else self.config.model.routing
+        if not isinstance(self.network, OwnNetwork) or self.has_router:
+            return self.config.model.routing
+        return f"as in {type(self.network.network).__name__}"
 
     def with_config(self, config: ConfigDict) -> "Experiment":
         """For changes that leave the data and the variables' shapes as they are."""
-        network = build.build_network(
-            config, len(self.info.class_names), None, self.info.multilabel
-        )
-        recipe = build.build_recipe(config, self.steps_per_epoch, self.dataset)
+        network = build.build_network(config, self.info.target)
+        recipe = recipes.build_recipe(config, self.steps_per_epoch, self.dataset, self.info.target)
         return dataclasses.replace(self, config=config, network=network, recipe=recipe)
 
 
@@ -83,34 +87,80 @@ def _warn_of_mismatches(config: ConfigDict, router: RouterSpec, output: Output) 
     if coupling is not None and (largest_lead := router.trait("largest_lead")):
         children, classes = coupling.shape[1:]
         if (best := 1 / (1 + (classes - 1) * math.exp(-largest_lead(children)))) < 0.95:
-            log.warning(
-                "With only %d capsules below the %d classes, this router can give no class a "
-                "probability above %.2f. Lower the strides, or raise model.primary_types.",
-                *(children, classes, best),
+            caveat(
+                f"With only {children} capsules below the {classes} classes, this router can give "
+                f"no class a probability above {best:.2f}. Lower the strides, or raise "
+                "model.primary_types."
             )
     model = config.model
-    if model.routing == "self" and model.class_votes and not model.decoder_widths:
-        log.warning(
+    if (
+        model.routing == "self"
+        and not model.network
+        and model.class_votes
+        and not model.decoder_widths
+    ):
+        caveat(
             "Self-routing's logits do not read the last votes, so those weights will not learn, "
             "nor will the class poses. Its authors have none: set model.class_votes=False."
         )
-    settled = config.model.attention_gates or config.model.vote_scale
-    reads_activations = router.loss in ("margin", "spread", "negative_log")
-    if reads_activations and router.trait("gives") == "logit" and not settled:
-        log.warning(
-            "The router's loss reads activations, but it does not say that it gives them. If it "
-            "does, declare gives='activation'; if it squashes a sum of votes, also "
-            "scale_votes=True. See routing.Router."
+
+
+def _origin(config: ConfigDict, stored: DataInfo | None) -> tuple[lineage.Lineage, str | None]:
+    """Of the weights that the run starts from: whose they are, and their digest."""
+    if not (source := config.train.init_from):
+        return lineage.Lineage(), None
+    if stored:
+        digest = lineage.start_digest(source) or stored.start_digest
+        return lineage.Lineage.before(config, stored), digest
+    record, arrays, _ = read(source)
+    return lineage.Lineage.of(record.config, record.info), frozen_backbone.digest_of(arrays)
+
+
+def _for_target(given: Dataset, config: ConfigDict) -> Dataset:
+    is_open = isinstance(given, Dataset) and given.target == "class" and config.data.target
+    return dataclasses.replace(given, target=config.data.target) if is_open else given
+
+
+def _check_selection(config: ConfigDict, dataset: Dataset, target: Target) -> None:
+    if not (metric := config.train.select_by):
+        return
+    if metric not in (known := ("loss", *target.METRICS)):
+        raise errors.unknown_name("train.select_by", metric, known)
+    if dataset.validation is None:
+        raise errors.UserError(
+            f"train.select_by={metric} needs validation images, and there are none. "
+            "Set data.validation_fraction, to 0.1 for example."
+            if "validation" not in dataset.origins or not config.train.init_from
+            else f"train.select_by={metric} needs validation images, and the model of "
+            "train.init_from was trained on all of them. Leave train.select_by unset."
         )
+
+
+def _data(
+    config: ConfigDict, download: bool, stored: DataInfo | None, given: Dataset | None, rules: int
+) -> tuple[Dataset, DataInfo]:
+    earlier, start = _origin(config, stored)
+    inherited = earlier.inherited(config)
+    if given is None:
+        dataset, info = datasets.load_for(config, download, stored, inherited, rules)
+    else:
+        given = checked(
+            _for_target(given, config), scale.checked_window(config.data.window), config.data.axes
+        )
+        if config.train.evaluate_test:
+            given = loading.with_test_split(given, "The dataset")
+        dataset, info = datasets.prepared(given, config, stored, inherited, rules)
+    return dataset, dataclasses.replace(info, ancestors=earlier.ancestors, start_digest=start)
 
 
 def prepare(
     config: ConfigDict,
     download: bool = True,
     *,
-    stored: datasets.DataInfo | None = None,
+    stored: DataInfo | None = None,
     dataset: Dataset | None = None,
     network: nn.Module | None = None,
+    split_rules: int = SPLIT_RULES,
 ) -> Experiment:
     """Raises `UserError` for anything that would stop the run, the quickest checks first."""
     config = values.updated(
@@ -126,29 +176,37 @@ def prepare(
     config = pretrained.with_layout(config, resumed=stored is not None, used=network is None)
     if config.data.path:
         config.data.path = loading.absolute(config.data.path)
-    if dataset is None:
-        dataset, info = datasets.load_for(config, download, stored)
-    else:
-        dataset, info = datasets.prepared(checked(dataset), config, stored)
+    dataset, info = _data(config, download, stored, dataset, split_rules)
+    assert info.table is not None
+    target, (counts, doubts) = info.target, info.table.doubts()
+    for doubt in doubts:
+        caveat(doubt)
+    if config.train.evaluate_test:
+        scored = seen.of_test_split(dataset, info, config)
+        dataset, counts = dataclasses.replace(dataset, test=scored.examples), counts | scored.counts
     info = pretrained.normalized_as_backbone(config, info)
-    config = adapt.adapted(config, info.input_shape, len(dataset.train), jax.device_count())
-    objective.check_scoring(config, dataset)
-    if info.multilabel:
-        config.loss.name = objective.loss_for_several(config.loss.name, loss_was_chosen)
-    classes = len(info.class_names)
+    config = adapt.adapted(
+        config, info.input_shape, info.epoch, jax.device_count(), target.most_batch
+    )
+    config.train.dtype = build.compute_dtype(config).name
+    _check_selection(config, dataset, target)
+    target.check(config, dataset)
+    config.loss.name = target.loss_name(config.loss.name, loss_was_chosen)
     if network is None:
-        network = build.build_network(config, classes, multilabel=info.multilabel)
+        network = build.build_network(config, target)
     elif isinstance(network, nn.Module):
-        network, router = build.wrap_network(config, network, classes, info.multilabel), None
+        network, router = build.wrap_network(config, network, target), None
         code[own_code.NETWORK] = own_code.of_network(network, info.input_shape)
     else:
         raise errors.UserError(f"network must be a Flax linen module, not {network!r}.")
     with memory.output_sizes() as sizes:
         output, shapes = variables.shapes(network, info.input_shape)
-    _check_batch(config, len(dataset.train))
-    recipe = build.build_recipe(config, len(dataset.train) // config.train.batch_size, dataset)
+    _check_batch(config, info.epoch)
+    recipe = recipes.build_recipe(config, info.epoch // config.train.batch_size, dataset, target)
     at_once = config.train.batch_size // config.train.accumulation_steps // jax.device_count()
     memory.require_room(shapes, sizes, at_once)
-    if router and not info.multilabel:
+    if router and target.NAME == "class":
         _warn_of_mismatches(config, router, output)
-    return Experiment(config, dataset, info, network, recipe, code, output, shapes)
+    return Experiment(
+        config, dataset, info, network, recipe, code, output, shapes, counts, bool(router)
+    )

@@ -27,7 +27,9 @@ def transferred(experiment: Experiment, fresh: Variables) -> Variables:
         anew |= {
             m
             for m in modules
-            if m.startswith(("classes", "classifier", "attention", "decoder", "presence"))
+            if m.startswith(
+                ("classes", "classifier", "attention", "decoder", "presence", "readout")
+            )
         }
     if parts.portable(record.config.model.routing) != parts.portable(config.model.routing):
         anew |= {m for m in modules if not m.startswith(("backbone", "primary"))}

@@ -1,6 +1,7 @@
 """The training loop: steps, log lines, validation and checkpoints."""
 
 import contextlib
+import itertools
 import signal
 import time
 from collections.abc import Iterator
@@ -15,6 +16,7 @@ from widecaps_jax.models.variables import Variables
 from widecaps_jax.runs import checkpoints
 from widecaps_jax.runs.metrics_log import Line, MetricsLog
 from widecaps_jax.runs.run_folder import RunFolder
+from widecaps_jax.targets.base import Forward
 from widecaps_jax.training import features, interrupts, validation
 from widecaps_jax.training.calls import Calls
 from widecaps_jax.training.experiment import Experiment
@@ -42,6 +44,7 @@ class Loop:
         seconds: float,
     ) -> None:
         self._experiment, self._steps, self._folder = experiment, steps, folder
+        self.dataset = experiment.dataset  # Under a frozen backbone, its images are features.
         self._options, self._calls = experiment.config.train, Calls(experiment, steps)
         self._origin = self._line_began = time.monotonic()
         self._origin -= seconds
@@ -51,36 +54,47 @@ class Loop:
         self._log = MetricsLog(folder.path, self.step) if devices.is_first_host() else None
         self._validate_every, self._selection = validation.interval(experiment), None
         if metric := self._options.select_by:
-            self._selection = validation.Selection(metric, folder.path, state.evaluated)
+            sign = -1 if metric == "loss" else experiment.info.target.METRICS[metric].sign
+            self._selection = validation.Selection(metric, sign, folder.path, state.evaluated)
 
     @property
     def seconds(self) -> float:
         return time.monotonic() - self._origin
 
-    def _judged(
-        self, variables: Variables, split_name: str, mirror: bool = False
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Logits and losses: a row for each example, the last partial batch too, on every host."""
-        split, rows = self._experiment.dataset.splits[split_name], []
+    def _forward(
+        self, variables: Variables, temperature: float = 1, losses: list[np.ndarray] | None = None
+    ) -> Forward:
+        """It gives a row for each example, on every host, and adds to `losses`."""
         size = self._options.batch_size // self._options.accumulation_steps
-        source = features.mirrored(split.images) if mirror else split.images
-        both = (batches.padded(x, size, devices.host_share(size)) for x in (source, split.labels))
-        for batch in zip(*both, strict=True):
-            rows.append(self._steps.judge(variables, *devices.shard(batch)))
-            jax.block_until_ready(rows[-2:-1])  # Keeps the queue of batches short.
-        return devices.joined(devices.unreplicate(rows), len(split))
+        share = devices.host_share(size)
+
+        def forward(images: Any, labels: Any = None, mirror: bool = False) -> Iterator[np.ndarray]:
+            pixels = batches.padded(features.mirrored(images) if mirror else images, size, share)
+            marks = (
+                itertools.repeat(None) if labels is None else batches.padded(labels, size, share)
+            )
+            pairs = zip(pixels, marks, strict=False)
+            calls = (self._steps.judge(variables, *devices.shard(pair)) for pair in pairs)
+            # Each batch is fetched once the next has been started, which keeps the devices busy.
+            for i, (judged, _) in enumerate(itertools.pairwise(itertools.chain(calls, [None]))):
+                logits, each = (x[: len(images) - i * size] for x in devices.unreplicate(judged))
+                if losses is not None and labels is not None:
+                    losses.append(each)
+                yield logits / temperature
+
+        return forward
 
     @property
     def selected_step(self) -> int:
         """That of the run's model."""
         return (self._selection and self._selection.step) or self.step
 
-    def logits(self, split_name: str, mirror: bool = False) -> np.ndarray:
+    def forward(self, temperature: float = 1) -> Forward:
         """Of the run's model: the best so far, if it selects one."""
         variables = self.state.evaluated
         if self._selection and self._selection.step:
             variables = devices.replicate(self._selection.variables)
-        return self._judged(variables, split_name, mirror)[0]
+        return self._forward(variables, temperature)
 
     def _line(self, validate: bool) -> Line:
         """Waits for the devices, checks every step since the last line, and averages them."""
@@ -100,8 +114,9 @@ class Loop:
         line["learning_rate"] = float(history[-1]["learning_rate"])
         line["images_per_second"] = len(history) * self._options.batch_size / seconds
         if validate:
-            judged = self._judged(self.state.evaluated, "validation")
-            line |= validation.scored(self._experiment, *judged)
+            losses: list[np.ndarray] = []
+            forward = self._forward(self.state.evaluated, losses=losses)
+            line |= validation.scored(self._experiment, forward, losses)
             if self._selection:
                 self._selection.offer(line, self.state.evaluated)
         return line

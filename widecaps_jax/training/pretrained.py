@@ -10,7 +10,7 @@ from widecaps_jax import errors, parts
 from widecaps_jax.config import values
 from widecaps_jax.models import hub
 from widecaps_jax.runs import loading
-from widecaps_jax.runs.datasets import DataInfo
+from widecaps_jax.runs.data_info import DataInfo
 
 
 def _layout_in(config: ConfigDict) -> hub.Layout | None:
@@ -51,5 +51,9 @@ def with_layout(config: ConfigDict, resumed: bool, used: bool) -> ConfigDict:
 def normalized_as_backbone(config: ConfigDict, info: DataInfo) -> DataInfo:
     if (layout := _layout_in(config)) is None:
         return info
+    if len(info.input_shape) != 3:
+        raise errors.UserError(
+            f"The backbone {layout.name} is for images, and these are {info.noun}."
+        )
     mean, std = layout.normalization(info.input_shape[-1])
     return dataclasses.replace(info, mean=mean, std=std)

@@ -1,7 +1,10 @@
-"""Progress on standard error: a bar on a terminal, plain lines elsewhere."""
+"""Progress on standard error: a bar on a terminal or in a notebook, plain lines elsewhere."""
 
+import contextlib
+import contextvars
 import sys
 import time
+from collections.abc import Iterator
 
 import jax
 from tqdm import tqdm
@@ -11,17 +14,39 @@ from widecaps_jax.runs.metrics_log import Line
 from widecaps_jax.units import duration
 
 _LONG_RUN_SECONDS = 12 * 3600
+_only_bar = contextvars.ContextVar[bool | None]("only_bar", default=None)
+
+
+@contextlib.contextmanager
+def shown(bar: bool) -> Iterator[None]:
+    """Within the block there are no lines: just a bar where one can be drawn, or nothing."""
+    token = _only_bar.set(bar)
+    try:
+        yield
+    finally:
+        _only_bar.reset(token)
+
+
+def _can_redraw() -> bool:
+    """A notebook's output follows a carriage return, as a terminal does."""
+    return sys.stderr.isatty() or type(sys.stderr).__module__.startswith("ipykernel")
 
 
 class Progress:
     def __init__(self, start: int, stop: int, total: int, shown: bool) -> None:
         self._start, self._stop, self._total = start, stop, total
-        self._plain = shown and not sys.stderr.isatty()
+        self._has_lines = shown and _only_bar.get() is None
+        self._plain = self._has_lines and not _can_redraw()
         self._step, self._first_step, self._first_done = start, start, 0.0
         layout = "{percentage:3.0f}% |{bar}| {n}/{total} steps, {remaining} left{postfix}"
-        hidden = self._plain or not shown
+        hidden = not (shown and _can_redraw()) or _only_bar.get() is False
         self._bar = tqdm(
-            total=stop, initial=start, disable=hidden, bar_format=layout, dynamic_ncols=True
+            total=stop,
+            initial=start,
+            disable=hidden,
+            bar_format=layout,
+            dynamic_ncols=sys.stderr.isatty(),
+            ncols=90,
         )
 
     def _seconds_per_step(self, step: int) -> float:
@@ -46,20 +71,21 @@ class Progress:
                 )
 
     def show(self, line: Line) -> None:
-        text = f"loss {line['loss']:.4f}, {line['images_per_second']:,.0f} images/s"
+        rate = line["images_per_second"]
+        text = f"loss {line['loss']:.4f}, {rate:,.{2 if rate < 10 else 0}f} images/s"
         self._bar.set_postfix_str(text)
         step = line["step"]
         if self._plain:
             left = duration(self._seconds_per_step(step) * (self._stop - step))
             print(f"step {step}/{self._total}: {text}, {left} left", file=sys.stderr, flush=True)
-        if "validation_accuracy" in line and (self._plain or not self._bar.disable):
-            score = (
-                f"epoch {line['epoch']:.0f}: validation accuracy {line['validation_accuracy']:.2%}"
+        scores = {
+            k.removeprefix("validation_"): x for k, x in line.items() if k.startswith("valid")
+        }
+        if scores and self._has_lines:
+            said = (
+                f"{k} {x:.2%}" if k == "accuracy" else f"{k} {x:.4f}" for k, x in scores.items()
             )
-            for key, value in line.items():
-                if key.startswith("validation_") and key != "validation_accuracy":
-                    score += f", {key.removeprefix('validation_')} {value:.4f}"
-            self._bar.write(score, file=sys.stderr)
+            self._bar.write(f"epoch {line['epoch']:.0f}: validation {', '.join(said)}", sys.stderr)
 
     def close(self) -> None:
         self._bar.close()

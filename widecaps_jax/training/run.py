@@ -9,13 +9,14 @@ from ml_collections import ConfigDict
 
 from widecaps_jax import devices, errors, files
 from widecaps_jax.data import Dataset, description
-from widecaps_jax.log import log
-from widecaps_jax.runs import checkpoints, evaluation, outcomes, stored_preview
+from widecaps_jax.log import caveat, caveats, log
+from widecaps_jax.runs import checkpoints, stored_preview
+from widecaps_jax.runs.data_info import SPLIT_RULES
 from widecaps_jax.runs.metrics_log import read_lines
-from widecaps_jax.runs.predictions import Predictions, chosen, is_right
 from widecaps_jax.runs.run_folder import Result, RunFolder
 from widecaps_jax.training.experiment import Experiment, prepare
 from widecaps_jax.training.loop import Loop
+from widecaps_jax.training.scoring import final_scores
 from widecaps_jax.training.start import Start
 from widecaps_jax.training.steps import Steps, TrainState
 
@@ -31,18 +32,19 @@ def _leak_warnings(experiment: Experiment, folder: RunFolder, is_new: bool) -> l
 
 
 def _announce(experiment: Experiment, folder: RunFolder, leaks: list[str]) -> None:
-    config = experiment.config
-    for line in description.describe(experiment.dataset):
+    config, dataset, target = experiment.config, experiment.dataset, experiment.info.target
+    for line in description.describe(dataset, target.describe(dataset)):
         log.info("%s", line)
-    for doubt in [*description.class_warnings(experiment.dataset), *leaks]:
-        log.warning("%s", doubt)
+    for doubt in [*target.warnings(dataset), *leaks]:
+        caveat(doubt)
     log.info(
         "Model: %s parameters, routing %s, loss %s.",
         *(f"{experiment.parameters:,}", experiment.routing, config.loss.name),
     )
     log.info(
-        "Training: %d epochs of %d steps of %d images, on %d × %s, in %s.",
-        *(config.train.epochs, experiment.steps_per_epoch, config.train.batch_size),
+        "Training: %s of %d steps of %d examples, on %d × %s, in %s.",
+        "1 epoch" if config.train.epochs == 1 else f"{config.train.epochs} epochs",
+        *(experiment.steps_per_epoch, config.train.batch_size),
         *(jax.device_count(), jax.devices()[0].device_kind, folder.path),
     )
 
@@ -52,6 +54,8 @@ def _is_finished(experiment: Experiment, folder: RunFolder) -> bool:
     saved, result = checkpoints.Checkpoints(folder.path), folder.result()
     if not result or result["steps"] != experiment.total_steps:
         return False
+    if result.get("test_examples") not in (None, len(experiment.dataset.test or ())):
+        return False  # It was scored with, or without, the images that it has seen.
     try:
         return bool(saved.latest()["step"] == experiment.total_steps)
     except errors.UserError:
@@ -78,43 +82,15 @@ def _open_run(
             *(before.config.train.epochs, config.train.epochs),
         )
     folder.write_record(config, info, experiment.code)
-    stored_preview.save(folder.path, experiment.dataset, leaks)
+    stored_preview.save(folder.path, experiment.dataset, info.target, leaks)
     folder.retire_result()
     start.compute_features()
     return state, float(seconds)
 
 
-def _test(experiment: Experiment, loop: Loop, logits: np.ndarray, found: Predictions) -> Result:
-    options, classes = experiment.config.train, logits.shape[1]
-    result = evaluation.as_result(evaluation.score(found, options.positive_class), "test")
-    result["test_examples"] = len(found)
-    if classes > 10 and not found.multilabel:
-        result["test_top5_accuracy"] = evaluation.top_k_accuracy(logits, found.labels, 5)
-    if options.flip_average:
-        plain, mirrored = map(experiment.info.probabilities, (logits, loop.logits("test", True)))
-        predicted = chosen(np.asarray(plain + mirrored) - found.multilabel, found.multilabel)
-        result["test_accuracy_flip_averaged"] = float(is_right(predicted, found.labels).mean())
-    return result
-
-
-def _final_scores(experiment: Experiment, loop: Loop, folder: RunFolder) -> Result:
-    """Tests, unless the config says not to, and keeps what the report needs."""
-    options = experiment.config.train
-    name = "test" if options.evaluate_test else "validation"
-    if (split := experiment.dataset.splits.get(name)) is None:
-        return {}
-    logits = loop.logits(name)
-    found = Predictions.of(logits, split, experiment.info.class_names)
-    if devices.is_first_host():
-        outcomes.save(folder.path, name, split, logits, found)
-    if name == "test":
-        return _test(experiment, loop, logits, found)
-    return evaluation.as_result(evaluation.score(found, options.positive_class, False), name)
-
-
 def _result(experiment: Experiment, loop: Loop, folder: RunFolder) -> Result:
     config, finished = experiment.config, loop.step == experiment.total_steps
-    result = _final_scores(experiment, loop, folder) if finished else {}
+    result = final_scores(experiment, loop, folder) if finished else {}
     for line in read_lines(folder.path):
         if line["step"] == loop.selected_step:
             result |= {key: x for key, x in line.items() if key.startswith("validation_")}
@@ -130,16 +106,7 @@ def _result(experiment: Experiment, loop: Loop, folder: RunFolder) -> Result:
     }
 
 
-def train(
-    config: ConfigDict,
-    workdir: files.PathLike,
-    dataset: Dataset | None = None,
-    network: nn.Module | None = None,
-) -> Result:
-    folder = RunFolder(workdir)
-    experiment = prepare(
-        folder.inherited(config), stored=folder.info(), dataset=dataset, network=network
-    )
+def _train(experiment: Experiment, folder: RunFolder, warnings: list[str]) -> Result:
     config, first = experiment.config, devices.is_first_host()
     if devices.on_any_host(first and _is_finished(experiment, folder)):
         log.info("%s is finished already. Raise train.epochs to go on.", folder.path)
@@ -151,6 +118,7 @@ def train(
             start.check()  # Before the new folder is made.
         leaks = _leak_warnings(experiment, folder, is_new)
         _announce(experiment, folder, leaks)
+        start.warn()
     steps = Steps(start.trained)
     with folder.writing() if first else contextlib.nullcontext(), errors.memory_explained():
         opened = (
@@ -162,7 +130,7 @@ def train(
         loop = Loop(start.trained, steps, folder, state, float(seconds))
         total = experiment.total_steps
         loop.run(min(config.train.stop_after_steps or total, total))
-        result = _result(experiment, loop, folder)
+        result = _result(experiment, loop, folder) | {"warnings": warnings}
         if not result["finished"]:
             log.info(
                 "Stopped at step %d. Run again with a later stop, or none, to resume.", loop.step
@@ -170,3 +138,23 @@ def train(
         elif first:
             folder.write_result(result)
     return result
+
+
+def train(
+    config: ConfigDict,
+    workdir: files.PathLike,
+    dataset: Dataset | None = None,
+    network: nn.Module | None = None,
+    split_rules: int = SPLIT_RULES,
+) -> Result:
+    """`split_rules` is for a new fold, whose splits must go with those of the earlier folds."""
+    folder = RunFolder(workdir)
+    with caveats() as warnings:
+        experiment = prepare(
+            folder.inherited(config),
+            stored=folder.info(),
+            dataset=dataset,
+            network=network,
+            split_rules=split_rules,
+        )
+        return _train(experiment, folder, warnings)

@@ -8,7 +8,7 @@ import flax.linen as nn
 import jax
 from flax import traverse_util
 
-from widecaps_jax.log import log
+from widecaps_jax.log import caveat, log
 from widecaps_jax.models import hub
 from widecaps_jax.models.variables import Variables, initial_variables, without_backbone
 from widecaps_jax.ops.maps import FeatureMap
@@ -87,11 +87,9 @@ class Start:
         return {name: modules["backbone"] for name, modules in nested.items()}, self._digest
 
     def check(self) -> None:
-        """Reads the weights that a new run starts from, and says how it will use a backbone."""
+        """Reads the backbone that a new run starts from, and says how it will use it."""
         config = self.experiment.config
         if not self._is_pretrained:
-            if config.train.init_from:
-                loading.read(config.train.init_from)
             return
         layout = hub.Layout.parse(config.model.backbone_layout)
         seen = layout.seen(self.experiment.info.input_shape, config.model.backbone_size)
@@ -104,8 +102,11 @@ class Start:
             log.info(
                 "It runs in every step, since augmentation, the model or other hosts need pixels."
             )
-        if not self._is_frozen and rate >= 1:
-            log.warning(
+
+    def warn(self) -> None:
+        rate = self.experiment.config.optimizer.backbone_rate
+        if self._is_pretrained and not self._is_frozen and rate >= 1:
+            caveat(
                 "At the head's rate, the backbone may soon forget what it knew. Lower "
                 "optimizer.backbone_rate, or set train.freeze_backbone=True."
             )

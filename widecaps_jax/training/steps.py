@@ -1,8 +1,10 @@
 """The pmapped training and prediction steps."""
 
+import dataclasses
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -10,11 +12,13 @@ import optax
 from flax import traverse_util
 from jax import Array, lax
 
+from widecaps_jax import compiled, devices
 from widecaps_jax.data.batches import Batch
 from widecaps_jax.devices import DEVICE_AXIS
 from widecaps_jax.models.variables import SOWN, Variables
 from widecaps_jax.recipes import augment
-from widecaps_jax.runs.predictions import chosen, is_right
+from widecaps_jax.recipes.recipe import Numbers, Recipe
+from widecaps_jax.targets import Target
 from widecaps_jax.training import packing
 from widecaps_jax.training.experiment import Experiment
 
@@ -53,47 +57,25 @@ def _is_float(x: Array) -> bool:
     return jnp.issubdtype(x.dtype, jnp.floating)
 
 
-class Steps:
-    """`train(state, batch)`, `train_many(state, batches, count, images)` and `judge(...)`.
+class _Step:
+    """What one device does. The recipe's numbers and the data's statistics may be traced."""
 
-    Their arguments have a leading device axis. Training consumes the state that it is given, and
-    returns the next with its metrics.
-    """
+    def __init__(self, network: nn.Module, info: Any, recipe: Recipe) -> None:
+        self._network, self._info, self._recipe = network, info, recipe
+        self._target: Target = info.target
 
-    def __init__(self, experiment: Experiment) -> None:
-        self._network, self._info = experiment.network, experiment.info
-        self._recipe, self._total_steps = experiment.recipe, experiment.total_steps
-        self.train: Callable[..., tuple[TrainState, Metrics]] = jax.pmap(
-            self._train, DEVICE_AXIS, donate_argnums=0
-        )
-        self.train_many: Callable[..., tuple[TrainState, Metrics]] = jax.pmap(
-            self._train_many, DEVICE_AXIS, donate_argnums=0
-        )
-        self.judge: Callable[..., tuple[Array, Array]] = jax.pmap(self._judge, DEVICE_AXIS)
-
-    def initial_state(self, variables: Variables) -> TrainState:
-        """On the host."""
-        optimizer = jax.device_get(jax.jit(self._recipe.optimizer.init)(variables["params"]))
-        average = variables if self._recipe.average_decay else {}
-        return TrainState(np.zeros((), np.int32), variables, optimizer, average)
-
-    def blank_state(self, shapes: Variables) -> TrainState:
-        """Zeros, in the shapes of a state."""
-        optimizer = jax.eval_shape(self._recipe.optimizer.init, shapes["params"])
-        state = TrainState(
-            np.int32(0), shapes, optimizer, shapes if self._recipe.average_decay else {}
-        )
-        return jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), state)
-
-    def _judge(self, variables: Variables, images: Array, labels: Array) -> tuple[Array, Array]:
-        """Every device gets the whole batch's logits, and each example's loss.
+    def judge(
+        self, variables: Variables, images: Array, labels: Array | None
+    ) -> tuple[Array, Array]:
+        """Every device gets the whole batch's logits, and given labels each example's loss.
 
         A loss that changes over training is taken as at its end, so that epochs can be compared.
         """
         output: Any = self._network.apply(variables, self._info.normalized(images / 255))
-        targets = augment.targets_of(labels, len(self._info.class_names))
-        each = self._recipe.loss(output.classes, targets, jnp.asarray(self._total_steps))
-        judged = (output.classes.logit, jnp.broadcast_to(each, len(labels)))
+        each, end = jnp.zeros(()), jnp.asarray(self._recipe.numbers.total_steps)
+        if labels is not None:
+            each = self._recipe.loss(output.classes, self._target.encoded(labels), end)
+        judged = (output.classes.logit, jnp.broadcast_to(each, len(images)))
         return lax.all_gather(judged, DEVICE_AXIS, tiled=True)
 
     def _loss(
@@ -108,12 +90,11 @@ class Steps:
         parts, kept = pixels, None
         if self._recipe.augmentation.overlap:  # The network sees the sum, and rebuilds each part.
             pixels, kept, targets = jnp.minimum(parts.sum(1), 1), targets, targets.max(1)
-        labels = chosen(targets - 0.5, True) if self._info.multilabel else targets.argmax(-1)
         output, updates = self._network.apply(
             {"params": params, **stats},
             self._info.normalized(pixels),
             train=True,
-            labels=labels if kept is None else kept,
+            labels=self._target.chosen(targets) if kept is None else kept,
             rngs=keys,
             mutable=[*stats, *SOWN],
         )
@@ -121,11 +102,10 @@ class Steps:
         added = _sown(updates.get("losses", {}))
         loss = each.mean() + sum(added.values())
         if output.reconstruction is not None:
-            error = jnp.square(output.reconstruction - parts).sum() / len(pixels)
-            loss += self._recipe.reconstruction_weight * error
+            error = self._target.reconstruction_error(output.reconstruction, parts, targets)
+            loss += self._recipe.numbers.reconstruction_weight * error
         metrics = _sown(updates.get("diagnostics", {})) | {f"loss/{k}": v for k, v in added.items()}
-        right = is_right(chosen(output.classes.logit, self._info.multilabel), labels)
-        metrics |= {"loss": loss, "accuracy": jnp.mean(right)}
+        metrics |= {"loss": loss, **self._target.batch_metrics(output.classes.logit, targets)}
         return loss, ({name: updates.get(name, {}) for name in stats}, metrics)
 
     def _gradients(
@@ -134,12 +114,12 @@ class Steps:
         """This device's gradients and metrics, and the modules' new state."""
         recipe, info, parts = self._recipe, self._info, self._recipe.accumulation_steps
         examples = augment.augmented(
-            batch, recipe.augmentation, len(info.class_names), jnp.array(info.mean)
+            batch, recipe.augmentation, self._target.encoded, jnp.array(info.mean)
         )
 
         def one_part(stats: Variables, part: Any) -> tuple[Variables, tuple[Variables, Metrics]]:
             index, (pixels, targets) = part
-            key = jax.random.fold_in(jax.random.key(recipe.seed), step)
+            key = jax.random.fold_in(jax.random.key(recipe.numbers.seed), step)
             own = jax.random.fold_in(key, lax.axis_index(DEVICE_AXIS) * parts + index)
             keys = {
                 "routing": own,
@@ -165,10 +145,10 @@ class Steps:
         (stats, gradients), metrics = lax.scan(add_part, start, (jnp.arange(parts), split))
         return gradients, stats, jax.tree.map(jnp.mean, metrics)
 
-    def _train(self, state: TrainState, batch: Batch) -> tuple[TrainState, Metrics]:
+    def train(self, state: TrainState, batch: Batch) -> tuple[TrainState, Metrics]:
         return self._updated(state, *self._gradients(state.variables, state.step, batch))
 
-    def _train_many(
+    def train_many(
         self, state: TrainState, batches: Batch, count: Array, images: Array | None
     ) -> tuple[TrainState, Metrics]:
         """A step on each of the first `count` batches, with the state packed meanwhile.
@@ -229,3 +209,63 @@ class Steps:
         metrics["gradient_norm"] = optax.tree.norm(gradients)
         metrics["learning_rate"] = jnp.asarray(self._recipe.schedule(state.step))
         return TrainState(state.step + 1, variables, optimizer, average), metrics
+
+
+class _Programs:
+    """`_Step`'s methods under pmap. Each first takes what `Steps.numbers` holds."""
+
+    def __init__(self, network: nn.Module, info: Any, recipe: Recipe) -> None:
+        def mapped(method: Callable, donated: tuple[int, ...]) -> Any:
+            def program(given: tuple[Numbers, Array, Array], *arguments: Any) -> Any:
+                numbers, mean, std = given
+                own = dataclasses.replace(info, mean=mean, std=std)
+                return method(_Step(network, own, recipe.with_numbers(numbers)), *arguments)
+
+            program.__name__ = method.__name__
+            return jax.pmap(program, DEVICE_AXIS, donate_argnums=donated)
+
+        self.train, self.train_many = mapped(_Step.train, (1,)), mapped(_Step.train_many, (1,))
+        self.judge, self.start = mapped(_Step.judge, ()), jax.jit(recipe.optimizer.init)
+        self.executables: dict[object, Any] = {}
+
+
+class Steps:
+    """An experiment's steps, whose arguments have a leading device axis.
+
+    Seeds, rates, lengths and the data's statistics are arguments of the compiled programs, so
+    the runs of a study that differ only in those compile once.
+    """
+
+    def __init__(self, experiment: Experiment) -> None:
+        network, info, recipe = experiment.network, experiment.info, experiment.recipe
+        data = (
+            info.target_name,
+            len(info.class_names),
+            info.target_details,
+            tuple(info.input_shape),
+        )
+        key = (_Programs, network, recipe.form, data)
+        self.programs = compiled.shared(key, lambda: _Programs(network, info, recipe))
+        statistics = (np.array(x, np.float32) for x in (info.mean, info.std))
+        self.numbers, self._recipe = devices.replicate((recipe.numbers, *statistics)), recipe
+
+    def train(self, state: TrainState, batch: Batch) -> tuple[TrainState, Metrics]:
+        """Consumes the state that it is given."""
+        return self.programs.train(self.numbers, state, batch)
+
+    def judge(self, variables: Variables, images: Any, labels: Any) -> tuple[Array, Array]:
+        return self.programs.judge(self.numbers, variables, images, labels)
+
+    def initial_state(self, variables: Variables) -> TrainState:
+        """On the host."""
+        optimizer = jax.device_get(self.programs.start(variables["params"]))
+        average = variables if self._recipe.average_decay else {}
+        return TrainState(np.zeros((), np.int32), variables, optimizer, average)
+
+    def blank_state(self, shapes: Variables) -> TrainState:
+        """Zeros, in the shapes of a state."""
+        optimizer = jax.eval_shape(self._recipe.optimizer.init, shapes["params"])
+        state = TrainState(
+            np.int32(0), shapes, optimizer, shapes if self._recipe.average_decay else {}
+        )
+        return jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), state)

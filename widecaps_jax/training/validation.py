@@ -8,9 +8,9 @@ import numpy as np
 
 from widecaps_jax import devices
 from widecaps_jax.models.variables import Variables
-from widecaps_jax.runs import best, checkpoints, evaluation
+from widecaps_jax.runs import best, checkpoints
 from widecaps_jax.runs.metrics_log import Line
-from widecaps_jax.runs.predictions import Predictions
+from widecaps_jax.targets.base import Detail, Forward
 from widecaps_jax.training.experiment import Experiment
 
 
@@ -21,13 +21,12 @@ def interval(experiment: Experiment) -> int | None:
     return experiment.steps_per_epoch * math.ceil(len(split) / len(experiment.dataset.train))
 
 
-def scored(experiment: Experiment, logits: np.ndarray, losses: np.ndarray) -> Line:
-    options, split = experiment.config.train, experiment.dataset.splits["validation"]
-    found = Predictions.of(logits, split, experiment.info.class_names)
-    line: Line = {"accuracy": float(found.right.mean()), "loss": float(losses.mean())}
-    if options.select_by and options.select_by not in line:
-        scores = evaluation.score(found, options.positive_class, intervals=False)
-        line[options.select_by] = scores.get(options.select_by)
+def scored(experiment: Experiment, forward: Forward, losses: list[np.ndarray]) -> Line:
+    """`forward` fills `losses`, if the target gives it the labels."""
+    target, split = experiment.info.target, experiment.dataset.splits["validation"]
+    answers = target.answers(forward, split, True, Detail.for_validation)
+    line = dict(target.validated(answers, experiment.config))
+    line |= {"loss": float(np.concatenate(losses).mean())} if losses else {}
     return {f"validation_{k}": v for k, v in line.items() if v is not None and math.isfinite(v)}
 
 
@@ -37,8 +36,8 @@ class Selection:
     `step` is 0 while there are none. Every host sees the same scores, and so chooses alike.
     """
 
-    def __init__(self, metric: str, workdir: Path, like: Variables) -> None:
-        self._metric, self._workdir = metric, workdir
+    def __init__(self, metric: str, sign: int, workdir: Path, like: Variables) -> None:
+        self._metric, self._sign, self._workdir = metric, sign, workdir
         stored = best.load(workdir) if devices.is_first_host() else None
         # As raw bytes: JAX would round the merit to float32.
         numbers = np.array([stored.step, *stored.merit] if stored else [0, -np.inf, -np.inf])
@@ -51,9 +50,7 @@ class Selection:
     def offer(self, line: Line, replicated: Variables) -> None:
         """The lower loss breaks a tie, since a small set has few values of accuracy to give."""
         loss = -line.get("validation_loss", math.inf)
-        score = (
-            loss if self._metric == "loss" else line.get(f"validation_{self._metric}", -math.inf)
-        )
+        score = self._sign * line.get(f"validation_{self._metric}", -self._sign * math.inf)
         if (score, loss) > self._merit:
             self.step, self._merit = line["step"], (score, loss)
             # A copy, since the next step consumes the devices' arrays.

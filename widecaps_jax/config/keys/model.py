@@ -4,6 +4,7 @@ from widecaps_jax.config.keys.option import Option, choice, part
 
 # fmt: off
 OPTIONS = {
+    "model.network": part(None, "The whole network. None: the backbone and capsules that the keys below describe.", "widecaps", "starcaps", "capsnet", "efficient_capsnet", "deepcaps", "vb_capsnet", "capsule_unet", "segcaps", "ucaps", "unet"),
     "model.backbone": part("residual", "What makes the feature map.", "residual"),
     "model.backbone_size": Option(None, int, "The side that a pretrained backbone sees. None: `data.image_size`, or else the one it was trained at.", 14, 2048),
     "model.backbone_grid": Option(None, int, "Average its feature map down to at most this many rows and columns.", 1),
@@ -13,10 +14,11 @@ OPTIONS = {
     "model.standardize": Option(False, bool, "Bring each image to mean 0 and deviation 1 by itself."),
     "model.stem_widths": Option((16, 32, 64, 128), int, "Filters of each stem convolution.", 1),
     "model.stem_strides": Option((1, 1, 1, 1), int, "Their strides. None: from the image size.", 1, optional=True),
-    "model.stem_kernel": Option(3, int, "Their kernel size.", 1),
+    "model.stem_kernel": Option(3, int, "Their kernel size. None: from the number of axes.", 1, optional=True),
     "model.stem_norm": Option(False, bool, "Batch norm in the stem."),
     "model.padding": choice("SAME", "Of the stem and the primary capsules.", "SAME", "VALID"),
     "model.block": part("bottleneck", "The residual layer.", "bottleneck", "basic", "preactivation", "raw_skip"),
+    "model.block_kernel": Option(3, int, "Its kernel size. None: from the number of axes.", 1, optional=True),
     "model.depths": Option((4, 8, 4), int, "Layers in each stage.", 1),
     "model.widths": Option((64, 128, 256), int, "Output channels of each stage.", 1),
     "model.strides": Option((1, 2, 2), int, "Stride of each stage's first layer. None: from the image size.", 1, optional=True),
@@ -40,9 +42,9 @@ OPTIONS = {
     "model.capsule_dim": Option(16, int, "Numbers in a hidden or class capsule.", 1),
     "model.votes": choice("matrix", "How a pose becomes a vote.", "matrix", "vector"),
     "model.class_votes": Option(True, bool, "False: the last layer's votes are the children's poses, with no weights."),
-    "model.share_votes": Option(False, bool, "Share vote weights over positions."),
+    "model.share_votes": Option(False, bool, "Share vote weights over positions. None: for signals.", optional=True),
     "model.vote_norm": Option(True, bool, "Batch norm on the votes."),
-    "model.vote_scale": choice(None, "`root` divides normalised votes by √children; `by_loss` does so if the router's own loss is `margin`. None: as the router declares.", "one", "root", "by_loss"),
+    "model.vote_scale": choice(None, "`root` divides normalised votes by √children. None: as the router declares.", "one", "root"),
     "model.vote_init_std": Option(0.1, float, "Deviation of the initial vote weights.", 1e-6),
     "model.routing": part("fm", "The router, or `none`."),
     "model.control": choice("pooled", "With `model.routing=none`: a dense layer on the mean over space; or one on the primary convolution, which has the capsules' size and cost.", "pooled", "matched"),

@@ -4,7 +4,7 @@ from widecaps_jax.config.keys.option import Option, choice, part
 
 # fmt: off
 OPTIONS = {
-    "augment.shift": Option(4, int, "Pad by this many pixels, and crop at random.", 0, 1024),
+    "augment.shift": Option(4, int, "Pad by this many pixels, and crop at random. None: from the number of axes.", 0, 65536, optional=True),
     "augment.flip": Option(True, bool, "Mirror half of the images."),
     "augment.cutout": Option(0, int, "Blank a random square of this side.", 0),
     "augment.mixup": Option(0.0, float, "Mixup's α; 0 is off.", 0),
@@ -12,13 +12,13 @@ OPTIONS = {
     "augment.rotation": Option(0.0, float, "Turn by up to this many degrees, either way.", 0, 180),
     "augment.jitter": Option(0.0, float, "Change the contrast by up to this share, and the brightness by a quarter of it.", 0, 1),
     "augment.trivial": Option(0.0, float, "TrivialAugment's strength: 0 is off, and 1 gives RandAugment's ranges.", 0, 1),
-    "augment.min_crop_area": Option(1.0, float, "Below 1: random resized crops of at least this share of the area.", 0.01, 1),
+    "augment.min_crop_area": Option(1.0, float, "Below 1: random resized crops of at least this share of the area. None: from the number of axes.", 0.01, 1, optional=True),
     "augment.function": part(None, "Your own step, after these and before mixing."),
 
-    "loss.name": part(None, "None: the router's own.", "cross_entropy", "margin", "spread", "negative_log", "binary_cross_entropy"),
+    "loss.name": part(None, "None: the target's own; for classes, the router's.", "cross_entropy", "margin", "tightening_margin", "spread", "negative_log", "binary_cross_entropy", "dice_cross_entropy", "squared_error", "absolute_error"),
     "loss.label_smoothing": Option(0.0, float, "For the cross-entropies and `negative_log`.", 0, 0.99),
     "loss.class_weights": Option(None, float, "`balanced`, or a number for each class.", 0, several=True, words=("balanced",)),
-    "loss.reconstruction_weight": Option(0.0005, float, "Of the decoder's summed squared error.", 0),
+    "loss.reconstruction_weight": Option(0.0005, float, "Of the decoder's squared error: its sum over an example, or with masks its mean.", 0),
 
     "optimizer.name": part("sgd", "The optimizer.", "sgd", "adamw", "muon"),
     "optimizer.learning_rate": Option(0.01, float, "The schedule's peak.", 1e-12),

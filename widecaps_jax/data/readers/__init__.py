@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from widecaps_jax import files
 from widecaps_jax.data.options import ReadOptions
 from widecaps_jax.data.readers import base, formats, gathering
 
@@ -21,7 +22,9 @@ def read(path: Path, options: ReadOptions) -> base.Reading:
                 packed = list(source.archives)
                 if not nesting or not packed or formats.has_many_images(source):
                     raise
+        files.note_inputs(source.archives[name] for name in packed)
         options = gathering.unpack(source, packed, options)
+    files.note_inputs([path, *(p for p in source.heads if source.names[p] in reading.explained)])
     reading.ignore("as data.include and data.exclude say", source.left_out)
     reading.ignore("archives, which were not unpacked", source.archives)
     reading.ignore("image files", [name for name in source.images if name not in reading.explained])

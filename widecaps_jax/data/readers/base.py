@@ -67,7 +67,8 @@ class Reading:
     """With `class_names`, labels index them. Without, each distinct label is a class.
 
     `explained` names the files that are read, or that a note accounts for. Labels that are
-    not cells are names of folders or files, which seldom hold lists.
+    not cells are names of folders or files, which seldom hold lists. `titles` are those of the
+    columns that the labels are from.
     """
 
     format: str
@@ -76,6 +77,7 @@ class Reading:
     notes: list[str] = dataclasses.field(default_factory=list)
     explained: set[str] = dataclasses.field(default_factory=set)
     labels_are_cells: bool = True
+    titles: Sequence[str] = ()
 
     def ignore(self, what: str, names: Collection[Any]) -> None:
         if names:

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from widecaps_jax import errors
-from widecaps_jax.data import tables
+from widecaps_jax.data import axes, tables
 from widecaps_jax.data.binary import open_file
 from widecaps_jax.data.options import ReadOptions
 from widecaps_jax.data.readers import base
-from widecaps_jax.data.readers.arrays import as_images, as_labels
+from widecaps_jax.data.readers.arrays import as_labels
 from widecaps_jax.data.source import Source
 
 NAME = "CIFAR batches"
@@ -132,7 +132,7 @@ def read(source: Source, paths: list[Path], options: ReadOptions) -> base.Readin
                 f"{path} is not a CIFAR batch: it needs labels and N × 3072 data."
             )
         else:
-            images = as_images(data.reshape(-1, 3, 32, 32), path)
+            images = axes.arranged(data.reshape(-1, 3, 32, 32), path, "NCHW")
             split = source.split_of(path) or "train"
             reading.parts.append(base.Part(split, images, as_labels(labels, path), path))
     for path in (

@@ -4,13 +4,15 @@ import collections
 import itertools
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
 from widecaps_jax import errors
 from widecaps_jax.data import label_sets, naming
+from widecaps_jax.data.options import NUMBER as NUMBERS
 from widecaps_jax.data.options import Choice, ReadOptions, question
+from widecaps_jax.data.readers import base
 
 # Headers, as `plain` spells them. Of two label columns that agree, the earlier here is read.
 LABELS = (
@@ -30,6 +32,7 @@ _KINDS = re.compile(
 )
 _NEVER_A_CLASS = re.compile(r"|n/a|N/A|NaN|#[A-Za-z/0]+[!?]|#N/A|#n/a")
 _NO_NUMBER = re.compile(r"nan|NA|-?inf|null|NULL|None|\?|-")
+NUMBER = re.compile(r"[-+−]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?|nan", re.I)
 _WHOLE_NUMBER = re.compile(r"-?\d+")
 _SIGNS = {"1": 1, "true": 1, "yes": 1, "0": 0, "false": 0, "no": 0, "": 0, "-1": -1}
 
@@ -83,10 +86,41 @@ def named_labels(header: Sequence[str]) -> list[int]:
     return [names.index(name) for name in (["label"] if "label" in known else known)]
 
 
+def named_rivals(titles: Sequence[str], cells: Mapping[int, Sequence[str]]) -> list[int]:
+    """Of these columns, the likeliest that is named as labels are, and those that contradict it."""
+    named = [c for c in named_labels(titles) if c in cells]
+    filled = [c for c in named if any(cells[c])] or named
+    return filled[:1] + [c for c in filled[1:] if not base.same_classes(cells[filled[0]], cells[c])]
+
+
+def label_columns(
+    titles: Sequence[str], cells: Mapping[int, Sequence[str]], options: ReadOptions, table: object
+) -> list[int]:
+    """Of the columns beside a table's examples: the user's, the one named so, or the only one left.
+
+    None if there is none. Where several could be meant, the user is asked.
+    """
+    if options.label_column:
+        chosen = find_labels(titles, len(titles), options.label_column, table)
+        if not set(chosen) <= set(cells):
+            raise errors.UserError(f"data.label_column names the examples' own column in {table}.")
+        return chosen
+    taken = (*INDEXES, *SPLITS, "imageid", plain(options.split_column or ""))
+    cells = {c: own for c, own in cells.items() if not is_called(titles[c], options.group_by)}
+    left = named_rivals(titles, cells) or [c for c in cells if plain(titles[c]) not in taken]
+    if len(left) > 1:
+        names = tuple(titles[c] for c in left)
+        are_marks = all(signs(cells[c]) for c in left)
+        choices = [Choice({"label_column": names}, "a class for each column")] * are_marks
+        choices += [Choice({"label_column": name}, "that column") for name in names]
+        raise question(f"{table} has several columns that could hold the classes.", choices)
+    return left
+
+
 def _label(cell: str) -> str:
     """A spreadsheet's 3.0 or 3E+00 is the class 3."""
     text = unicodedata.normalize("NFKC", cell).lower().replace("−", "-")
-    if re.fullmatch(r"-?\d+([.,]0+|(\.\d+)?e[+-]\d\d)", text):
+    if re.fullmatch(r"-?\d+(\.0+|,0{1,2}|,0{4,}|(\.\d+)?e[+-]\d\d)", text):
         return f"{float(text.replace(',', '.')):.15g}"
     return text if _WHOLE_NUMBER.fullmatch(text) else cell
 
@@ -96,7 +130,7 @@ def labels(cells: Iterable[str]) -> list[str | None]:
     cells = list(cells)
     names = {cell: _label(cell) for cell in set(cells) if not _NEVER_A_CLASS.fullmatch(cell)}
     numbers = {cell: name for cell, name in names.items() if not _NO_NUMBER.fullmatch(cell)}
-    if len(numbers) > 1 and all(map(_WHOLE_NUMBER.fullmatch, numbers.values())):
+    if len(numbers) > 1 and all(map(NUMBER.fullmatch, numbers.values())):
         names = numbers
     return [names.get(cell) for cell in cells]
 
@@ -128,15 +162,18 @@ def marked(
     table: object,
     options: ReadOptions,
 ) -> list[str | None]:
-    """The names of each row's marked columns, as one label."""
+    """The names of each row's marked columns, as one label. Numbers are set side by side."""
+    if options.target == NUMBERS:
+        rows = zip(*map(labels, cells), strict=True)
+        return [None if None in row else " ".join(map(str, row)) for row in rows]
     found = list(map(signs, cells))
     if None in found:
         raise errors.UserError(
             f"{table}: the column {names[found.index(None)]!r} is not 0 or 1, so it cannot stand "
             "for one class among several columns."
         )
-    rows = label_sets.without_minus_one(np.array(found).T, options.minus_one_means, table)
-    sets = [list(itertools.compress(names, row)) for row in rows.tolist()]
+    present = label_sets.without_minus_one(np.array(found).T, options.minus_one_means, table)
+    sets = [list(itertools.compress(names, row)) for row in present.tolist()]
     for line, own in zip(lines, sets, strict=True):
         if own[1:] and options.label_separator == "":
             raise question(
@@ -158,6 +195,24 @@ def is_split_column(name: str, cells: Sequence[str]) -> bool:
         return True
     is_flag = words[:1] == ["is"] or words == ["test"]
     return bool(is_flag and naming.split_in(name) and marks(cells))
+
+
+def split_column(
+    titles: Sequence[str], cells: Sequence[Sequence[str]], options: ReadOptions, table: object
+) -> int | None:
+    """Of a table's columns, the one that gives the splits: the user's, or one that looks so.
+
+    Every reader of tables asks this. A column of images or pixels has no cells here.
+    """
+    if options.split_column == "":
+        return None
+    if options.split_column:
+        found = find(titles, len(titles), options.split_column, "split_column", table)
+        if not cells[found]:
+            raise errors.UserError(f"data.split_column names the images' column in {table}.")
+        return found
+    others = (c for c, title in enumerate(titles) if title not in options.label_column)
+    return next((c for c in others if is_split_column(titles[c], cells[c])), None)
 
 
 def splits(

@@ -80,6 +80,8 @@ def _from_hdf5(path: Path, name: str, is_matlab: bool) -> np.ndarray:
         array = np.asarray(file[name][()])
         if h5py.check_ref_dtype(array.dtype):  # MATLAB's cell of texts.
             return np.array(["".join(map(chr, file[cell][()].ravel())) for cell in array.ravel()])
+        if file[name].attrs.get("MATLAB_class") == b"char":  # A column of codes for each text.
+            return np.array(["".join(map(chr, codes)).rstrip() for codes in array.T])
         array = array.astype(bytes) if h5py.check_string_dtype(array.dtype) else array
         return array.T if is_matlab else array
 
@@ -92,6 +94,7 @@ def _hdf5(path: Path, is_matlab: bool) -> Iterator[Entry]:
         for name in names:
             if isinstance(file[name], h5py.Dataset) and not name.startswith("#"):
                 shape = (file[name].shape or ())[:: -1 if is_matlab else 1]
+                shape = shape[:1] if file[name].attrs.get("MATLAB_class") == b"char" else shape
                 yield Entry(path, name, shape, functools.partial(_from_hdf5, path, name, is_matlab))
 
 

@@ -92,9 +92,9 @@ def _packed(source: Source, formats: Formats, options: ReadOptions) -> Iterator[
 
 
 def _nothing(source: Source) -> errors.UserError:
-    if volumes := [name for name in source.files if name.endswith(image_files.VOLUME_SUFFIXES)]:
+    if volumes := [name for name in source.files if name.endswith(image_files.OTHER_VOLUMES)]:
         return errors.UserError(
-            f"{source.path} holds volumes: {errors.listed(volumes, 2)}. {image_files.NO_VOLUMES}."
+            f"{source.path} holds volumes: {errors.listed(volumes, 2)}. {image_files.AS_NIFTI}."
         )
     for path in table_files.possible(source):
         if path.suffix.lower() in table_files.SUFFIXES and (cause := table_files.why_empty(path)):

@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 
 from widecaps_jax import errors
+from widecaps_jax.data import axes
 from widecaps_jax.data.binary import open_file, read_promised
 from widecaps_jax.data.options import ReadOptions
 from widecaps_jax.data.readers import base
-from widecaps_jax.data.readers.arrays import as_images
 from widecaps_jax.data.source import Source
 
 NAME = "IDX"
@@ -41,7 +41,7 @@ def read(source: Source, paths: list[Path], options: ReadOptions) -> base.Readin
     return base.Reading(
         NAME,
         [
-            base.Part(split, as_images(images, path), labels.astype(int), path)
+            base.Part(split, axes.arranged(images, path, rank=2), labels.astype(int), path)
             for split, (path, (images, labels)) in sets.items()
         ],
     )

@@ -12,11 +12,12 @@ from typing import NamedTuple
 import numpy as np
 
 from widecaps_jax import errors
+from widecaps_jax.data import axes as layouts
 from widecaps_jax.data import decode, naming
 from widecaps_jax.data.binary import signature
 from widecaps_jax.data.options import Choice, ReadOptions, question
 from widecaps_jax.data.readers import base, columns, containers, families
-from widecaps_jax.data.readers.arrays import as_images, as_labels
+from widecaps_jax.data.readers.arrays import as_labels
 from widecaps_jax.data.readers.containers import Entry
 from widecaps_jax.data.readers.pictures import file_names
 from widecaps_jax.data.source import Source
@@ -28,8 +29,9 @@ _KINDS = {
     "names": re.compile(r"(class|label) ?(names?|map)|list classes"),
     "masks": re.compile(r"masks?\b|\bseg"),
     "labels": re.compile(r"\b(y|y(train|test|val)|labels?|targets?|class(es)?|gnd)\b"),
-    "images": re.compile(r"\b(x|x(train|test|val)|images?|imgs?|data|pixels)\b"),
+    "images": re.compile(r"\b(x|x(train|test|val)|images?|imgs?|data|pixels|signals?|volumes?)\b"),
 }
+_USUAL = ReadOptions()
 _SVHN = re.compile(r"(train|test|extra)_32x32\b.*")
 
 
@@ -71,13 +73,13 @@ def _key(name: str) -> str:
     return "_".join(naming.other_words(name.rpartition("/")[2])) or name
 
 
-def _labels(entry: Entry, counts: Sequence[int], minus_one_means: str | None = None) -> np.ndarray:
+def _labels(entry: Entry, counts: Sequence[int], options: ReadOptions = _USUAL) -> np.ndarray:
     array = entry.load()
     if entry.is_vector:
         array = array.reshape(-1)
     elif array.ndim == 2 and len(array) not in counts:
         array = array.T
-    return as_labels(array, f"{entry.path} ({_name(entry)})", minus_one_means)
+    return as_labels(array, f"{entry.path} ({_name(entry)})", options)
 
 
 def _one(found: list[Entry], key: str, what: str) -> Entry | None:
@@ -186,8 +188,8 @@ def _is_one_image(pair: _Pair) -> bool:
     return is_scalar and pair.images.shape[0] > 1
 
 
-def _one_image(entry: Entry) -> np.ndarray:
-    return as_images(entry.load()[None], entry.path)[0]
+def _one_image(entry: Entry, options: ReadOptions) -> np.ndarray:
+    return layouts.of_one(entry.load(), entry.path, options.axes, options.rank)
 
 
 def _single_images(source: Source, pairs: list[_Pair], options: ReadOptions) -> Iterator[base.Part]:
@@ -196,10 +198,12 @@ def _single_images(source: Source, pairs: list[_Pair], options: ReadOptions) -> 
         own = [pair for pair in pairs if pair.split == split]
         paths = [pair.images.path for pair in own]
         items = [
-            decode.Deferred(str(p.images.path), functools.partial(_one_image, p.images))
+            decode.Deferred(str(p.images.path), functools.partial(_one_image, p.images, options))
             for p in own
         ]
-        labels = [_labels(pair.labels, [1]) for pair in own if isinstance(pair.labels, Entry)]
+        labels = [
+            _labels(pair.labels, [1], options) for pair in own if isinstance(pair.labels, Entry)
+        ]
         version = signature(paths) + own[0].images.name
         encoded = base.Encoded(len(own), functools.partial(iter, items), version)
         names = [source.names[path] for path in paths]
@@ -214,13 +218,16 @@ def _single_images(source: Source, pairs: list[_Pair], options: ReadOptions) -> 
 def _parts(pair: _Pair, is_matlab: bool, options: ReadOptions) -> list[base.Part]:
     array, path = pair.images.load(), pair.images.path
     axes = (-1, 0) if is_matlab else (0, -1)  # Where each language's users put the examples.
+    if options.axes and len(options.axes) == array.ndim and "N" in options.axes.upper():
+        axes = (options.axes.upper().index("N"),) * 2
     if isinstance(pair.labels, str):
         labels = np.full(array.shape[axes[0]], pair.labels)
     else:
-        labels = _labels(pair.labels, [array.shape[axis] for axis in axes], options.minus_one_means)
+        labels = _labels(pair.labels, [array.shape[axis] for axis in axes], options)
     usual = axes[0] if array.ndim > 2 or not is_matlab else 0
     axis = next((axis for axis in axes if array.shape[axis] == len(labels)), usual)
-    images = as_images(np.moveaxis(array, axis, 0), f"{path} ({_name(pair.images)})")
+    array = array if axes[0] == axes[1] else np.moveaxis(array, axis, 0)
+    images = layouts.arranged(array, f"{path} ({_name(pair.images)})", options.axes, options.rank)
     if _SVHN.fullmatch(path.name) and labels.dtype.kind == "i" and labels.all():
         labels = np.where(labels == 10, 0, labels)  # SVHN's 10 is the digit 0.
     part = base.Part(pair.split, images, labels, path, None, _columns(pair, len(labels), options))

@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 
 from widecaps_jax import errors
+from widecaps_jax.data import axes
 from widecaps_jax.data.binary import open_file, read_promised
 from widecaps_jax.data.options import ReadOptions
 from widecaps_jax.data.readers import base
-from widecaps_jax.data.readers.arrays import as_images
 from widecaps_jax.data.source import Source
 
 NAME = "smallNORB"
@@ -56,7 +56,7 @@ def read(source: Source, paths: list[Path], options: ReadOptions) -> base.Readin
     reading = base.Reading(NAME, notes=["Of each stereo pair, the first image is used."])
     sets = base.file_sets(source, arrays, _KINDS, needed)
     for split, (path, (pairs, labels, *info)) in sets.items():
-        images = as_images(pairs[:, 0], path)
+        images = axes.arranged(pairs[:, 0], path, "NHW")
         part = base.Part(split, images, labels.astype(int), path)
         if options.norb_viewpoints:
             if info[0].shape != (len(labels), 4):

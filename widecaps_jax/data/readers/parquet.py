@@ -13,7 +13,7 @@ import numpy as np
 from widecaps_jax import errors
 from widecaps_jax.data import decode, label_sets
 from widecaps_jax.data.binary import signature
-from widecaps_jax.data.options import Choice, ReadOptions, question
+from widecaps_jax.data.options import NUMBER, Choice, ReadOptions, question
 from widecaps_jax.data.readers import base, columns
 from widecaps_jax.data.readers.arrays import as_labels
 from widecaps_jax.data.source import Source
@@ -22,7 +22,6 @@ NAME = "Parquet"
 NEEDS_SIBLINGS = False
 OPTIONS = ("label_column", "file_column", "split_column")
 _IMAGE_COLUMNS = ("img", "image")
-_LABEL_COLUMNS = ("label", "fine_label", "labels", "class")
 
 
 def matches(path: Path, head: bytes) -> bool:
@@ -41,16 +40,16 @@ def _table(path: Path) -> Iterator[Any]:
         raise errors.UserError(f"{path} is not a whole Parquet file: {error}") from error
 
 
-def _column(path: Path, key: str, usual: tuple[str, ...], possible: list[str]) -> str:
+def _image_column(path: Path, possible: list[str]) -> str:
     names = {name.lower(): name for name in possible}
-    if found := [names[name] for name in usual if name in names]:
+    if found := [names[name] for name in _IMAGE_COLUMNS if name in names]:
         return found[0]
     if len(possible) == 1:
         return possible[0]
-    problem = f"{path} has no column named {' or '.join(usual)}."
+    problem = f"{path} has no column named {' or '.join(_IMAGE_COLUMNS)}."
     if not possible:
         raise base.NoDataError(problem)
-    raise question(problem, [Choice({key: name}, "that column") for name in possible])
+    raise question(problem, [Choice({"file_column": name}, "that column") for name in possible])
 
 
 def _class_names(schema: Any, column: str, of_lists: bool) -> list[str] | None:
@@ -67,14 +66,14 @@ def _labels(
     values: list[Any], names: list[str] | None, path: Path, options: ReadOptions
 ) -> np.ndarray:
     """A list holds an image's classes, by number or name, or else a mark for every class."""
-    if values and isinstance(values[0], list):
+    if values and isinstance(values[0], list) and options.target != NUMBER:
         if not all(isinstance(item, str | int | float) for items in values for item in items):
             raise errors.UserError(f"{path} has lists of labels that are not numbers or names.")
         if names:
             return label_sets.as_marks(values, len(names), path)
         if not label_sets.are_marks(values):
             return np.array([label_sets.joined(items) or "[]" for items in values])
-    return as_labels(np.array(values), path, options.minus_one_means)
+    return as_labels(np.array(values), path, options)
 
 
 def _items(path: Path, column: str, wanted: np.ndarray) -> Iterator[decode.Item]:
@@ -96,7 +95,6 @@ def _read_file(
     split: str | None,
     options: ReadOptions,
     reading: base.Reading,
-    keep_minus: bool,
     keep_unmarked: bool,
 ) -> None:
     with _table(path) as table:
@@ -105,13 +103,14 @@ def _read_file(
         stored = [name for name, kind in zip(header, types, strict=True) if "binary" in kind]
         if options.file_column:
             stored = [header[columns.find(header, 0, options.file_column, "file_column", path)]]
-        image = _column(path, "file_column", _IMAGE_COLUMNS, stored)
+        image = _image_column(path, stored)
         cells = table.read([name for name in header if name not in (*stored, image)]).to_pydict()
     texts = {name: ["" if c is None else str(c) for c in column] for name, column in cells.items()}
     header, lines = list(cells), range(1, table.metadata.num_rows + 1)
-    chosen = [header[c] for c in columns.find_labels(header, 0, options.label_column, path)]
-    possible = [name for name in header if not columns.is_called(name, options.group_by)]
-    label, *more = chosen or [_column(path, "label_column", _LABEL_COLUMNS, possible)]
+    found = columns.label_columns(header, dict(enumerate(texts.values())), options, path)
+    if not found:
+        raise base.NoDataError(f"{path} has no column of labels.")
+    label, *more = chosen = [header[c] for c in found]
     values = cells[label]
     if more:
         values = columns.marked(chosen, [texts[c] for c in chosen], lines, path, options)
@@ -122,16 +121,15 @@ def _read_file(
         raise errors.UserError(f"{path} has other class names than the files before it.")
     reading.class_names = names or reading.class_names
     # Where labels index names, or are all the same, -1 means that there is none.
-    minus_is_class = keep_minus and not names and any(value not in (None, -1) for value in values)
+    minus_is_class = not names and any(value not in (None, -1) for value in values)
     labelled = np.array([v is not None and (minus_is_class or v != -1) for v in values], bool)
     if not labelled.all():
         reading.notes.append(f"Ignored {(~labelled).sum():,} unlabelled images in {path.name}.")
     splits: list[str | None] = [split] * len(values)
-    named = [n for n in header if not split and columns.is_split_column(n, texts[n])]
-    if options.split_column:
-        named = [header[columns.find(header, 0, options.split_column, "split_column", path)]]
-    if named and options.split_column != "":
-        splits = columns.splits(named[0], texts[named[0]], lines, path)
+    column = columns.split_column(header, list(texts.values()), options, path)
+    if column is not None and (options.split_column or not split):
+        splits = columns.splits(header[column], texts[header[column]], lines, path)
+    reading.titles = [label, *more]
     for own in dict.fromkeys(splits or [split]):
         wanted = labelled & (np.array(splits, object) == own)
         if (rows := np.flatnonzero(wanted)).size or not values:
@@ -148,17 +146,15 @@ def _read_file(
         reading.notes.insert(0, note)
 
 
-def read(
-    source: Source, paths: list[Path], options: ReadOptions, keep_minus_one: bool = True
-) -> base.Reading:
+def read(source: Source, paths: list[Path], options: ReadOptions) -> base.Reading:
     def attempt(keep_unmarked: bool) -> base.Reading:
         reading = base.Reading(NAME)
         for path in paths:
             split = source.split_of(path)
-            _read_file(path, split, options, reading, keep_minus_one, keep_unmarked)
+            _read_file(path, split, options, reading, keep_unmarked)
         return reading
 
-    if len(options.label_column) < 2:
+    if len(options.label_column) < 2 or options.target == NUMBER:
         return attempt(keep_unmarked=False)
     reading = attempt(keep_unmarked=True)
     labels = (str(label) for part in reading.parts for label in part.labels)

@@ -1,4 +1,4 @@
-"""CSV with a row an image: a column a pixel, as Kaggle has MNIST, or all in one, as FER2013."""
+"""CSV with a row for each image or signal: a column for each value, or all of them in one."""
 
 import collections
 import contextlib
@@ -13,7 +13,7 @@ import numpy as np
 from tqdm import tqdm
 
 from widecaps_jax import errors
-from widecaps_jax.data import image_files, label_sets, tables
+from widecaps_jax.data import axes, image_files, label_sets, tables
 from widecaps_jax.data.options import Choice, ReadOptions, question
 from widecaps_jax.data.readers import base, columns
 from widecaps_jax.data.source import Source
@@ -21,14 +21,18 @@ from widecaps_jax.data.source import Source
 NAME = "CSV of pixels"
 NEEDS_SIBLINGS = False
 OPTIONS = ("label_column", "file_column", "split_column")
-NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?|nan", re.I)
+NUMBER = columns.NUMBER
+_SAMPLE_ROWS = 1000
 _NUMBERED = re.compile(r"(\D*?)(?:(\d{1,9})[x_, ])?(\d{1,9})\W*")  # pixel12, 12 or 3x4.
 _BYTES = {str(value): value for value in range(256)}  # Quicker than parsing.
 _FEWEST_PIXELS, _FEWEST_UNNAMED = 4, 16
 
 
 class _Layout(NamedTuple):
-    """`pixels` are columns in the image's order. One alone holds the whole image."""
+    """`pixels` are columns in the image's order. One alone holds the whole image.
+
+    `shape` is flat, unless the header gives rows, columns or colours.
+    """
 
     header: list[str]
     first_line: int
@@ -92,11 +96,12 @@ def _named_pixels(header: list[str]) -> tuple[list[int], tuple[int, ...]] | None
     colours = [[*series.get(c[0], series.get(c, {})).items()] for c in ("red", "green", "blue")]
     bands = colours if all(colours) else [[*max(series.values(), key=len, default={}).items()]]
     count, rows = len(bands[0]), len({row for (row, _), _ in bands[0]})
-    shape = (rows, count // rows, 1) if rows > 1 and count % rows == 0 else square(count)
+    is_grid = rows > 1 and count % rows == 0
+    shape = (rows, count // rows, 1) if is_grid else square(count) if all(colours) else (count,)
     if count < _FEWEST_PIXELS or not shape or 2 * count * len(bands) < len(header):
         return None
     order = [column for pixel in zip(*map(sorted, bands), strict=False) for _, column in pixel]
-    shape = (*shape[:2], shape[2] * len(bands))
+    shape = (*shape[:2], shape[2] * len(bands)) if shape[1:] else shape
     return (order, shape) if len(order) == math.prod(shape) else None
 
 
@@ -116,6 +121,40 @@ def matches(path: Path, head: bytes) -> bool:
     return bool(is_image or not header or len(header) > _FEWEST_UNNAMED)
 
 
+def _end_with_labels(path: Path, line: int, cells: list[int], options: ReadOptions) -> list[int]:
+    """Where no header says so: the first of these columns, as UCR has it, the last, or neither."""
+    rows = (
+        row for number, row in tables.read_rows(path) if number >= line and len(row) > cells[-1]
+    )
+    if (first := next(rows, None)) is None:
+        return cells[:1]
+    start = [first, *itertools.islice(rows, 2)]  # One stray word makes no column of labels.
+    if words := [c for c in cells if not any(NUMBER.fullmatch(row[c]) for row in start)]:
+        return [] if square(len(cells)) and not first[words[0]] else words[:1]
+    sample = [
+        {c: row[c] for c in (cells[0], cells[-1])}
+        for row in itertools.chain(start, itertools.islice(rows, _SAMPLE_ROWS))
+    ]
+
+    def values(column: int) -> np.ndarray:
+        return numbers([row[column] for row in sample if NUMBER.fullmatch(row[column])], str(path))
+
+    between = numbers([first[c] for c in cells[1:-1]] or ["0"], f"{path} line {line}")[:, None]
+    are_pixels = not between.any() or axes.are_levels(between)
+    if are_pixels and square(len(cells)) and options.axes != "NL":
+        return []
+    ends = [c for c in (cells[0], cells[-1]) if (values(c) % 1 == 0).all()]
+    ends = [c for c in ends if np.ptp(values(c))] or ends
+    if len(ends) == 1 or (are_pixels and square(len(cells) - 1)):
+        return ends[:1] or cells[:1]
+    if square(len(cells)) and not ends and options.target is None:
+        return []
+    raise question(
+        f"{path} does not say which of its columns holds the labels.",
+        [Choice({"label_column": str(c + 1)}, "that column") for c in (cells[0], cells[-1])],
+    )
+
+
 def _layout(path: Path, options: ReadOptions) -> _Layout:
     start = _start(path)
     assert start is not None
@@ -123,13 +162,20 @@ def _layout(path: Path, options: ReadOptions) -> _Layout:
     width, packed = len(header or first), _packed_column(first)
     if options.file_column:
         packed = columns.find(header, width, options.file_column, "file_column", path)
+    shape: tuple[int, ...] | None
     if packed is not None:
         count = len(_unpacked([*first, *[""] * width][packed]))
-        pixels, shape = [packed], square(count) if count else None
+        pixels, shape = [packed], (count,)
     elif named := _named_pixels(header):
         (pixels, shape), count = named, len(named[0])
+        are_pixels = columns.plain(header[pixels[0]]).startswith("pix") and not options.axes
+        if are_pixels and not shape[1:] and not square(count):
+            raise question(
+                f"{path} has {count} columns of pixels, which make no square image.",
+                [Choice({"axes": "NL"}, "signals of that length")],
+            )
     else:
-        known = (*columns.INDEXES, *columns.SPLITS)
+        known = {*columns.INDEXES, *columns.SPLITS, *columns.LABELS} - {"y"}
         others = {c for c, name in enumerate(header) if columns.plain(name) in known}
         others |= {c for c in range(len(first)) if not header and not any(first[: c + 1])}
         others |= {c for c, name in enumerate(header) if columns.is_called(name, options.group_by)}
@@ -137,15 +183,12 @@ def _layout(path: Path, options: ReadOptions) -> _Layout:
             others.add(columns.find(header, width, options.split_column, "split_column", path))
         labels = columns.find_labels(header, width, options.label_column, path)
         labels = labels or columns.named_labels(header)[:1]
-        pixels = [c for c in range(width) if c not in others and c not in labels]
-        if not labels and not square(len(pixels)):
-            words = [c for c in pixels if c < len(first) and not NUMBER.fullmatch(first[c])]
-            pixels.remove((words or pixels)[0])
-        shape = square(count := len(pixels))
-    if not shape or not count:
-        raise errors.UserError(
-            f"{path} line {line} has {count} cells beside the label, which make no square image."
-        )
+        pixels = [c for c in range(width) if c not in others]
+        labels = labels or _end_with_labels(path, line, pixels, options)
+        pixels = [c for c in pixels if c not in labels]
+        shape = (count := len(pixels),)
+    if count < 2:
+        raise errors.UserError(f"{path} line {line} has {count} cells beside the label.")
     return _Layout(header, line, width, pixels, shape, sorted(set(range(width)) - set(pixels)))
 
 
@@ -153,7 +196,8 @@ def holds_images(source: Source, paths: list[Path]) -> bool:
     """By the first row: whether it makes an image of some size."""
     for path in paths:
         with contextlib.suppress(errors.UserError):
-            if math.prod(_layout(path, ReadOptions()).shape) >= _FEWEST_UNNAMED:
+            shape = _layout(path, ReadOptions()).shape
+            if math.prod(shape) >= _FEWEST_UNNAMED and (shape[1:] or square(shape[0])):
                 return True
     return False
 
@@ -163,8 +207,8 @@ def numbers(cells: list[str], where: str) -> np.ndarray:
         return np.array(cells, np.float32)
     except ValueError:
         if bad := [cell for cell in cells if not NUMBER.fullmatch(cell)]:
-            raise errors.UserError(f"{where}: the pixel {bad[0][:40]!r} is not a number.") from None
-        return np.array([cell.replace(",", ".") for cell in cells], np.float32)
+            raise errors.UserError(f"{where}: the value {bad[0][:40]!r} is not a number.") from None
+        return np.array([cell.replace(",", ".").replace("−", "-") for cell in cells], np.float32)
 
 
 def _values(cells: list[str], where: str) -> np.ndarray:
@@ -206,42 +250,26 @@ def _read_cells(path: Path, layout: _Layout) -> tuple[np.ndarray, list[int], lis
     return np.frombuffer(pixels, dtype).reshape(-1, *layout.shape), lines, others
 
 
-def _label_columns(path: Path, layout: _Layout, options: ReadOptions) -> list[int]:
-    header = layout.header
-    if options.label_column:
-        return columns.find_labels(header, layout.width, options.label_column, path)
-    if named := [column for column in columns.named_labels(header) if column in layout.others]:
-        return named[:1]
-    if not header:
-        return layout.others[-1:]
-    known = (*columns.INDEXES, *columns.SPLITS, columns.plain(options.split_column or ""))
-    left = [c for c in layout.others if columns.plain(header[c]) not in (*known, "imageid")]
-    left = [c for c in left if not columns.is_called(header[c], options.group_by)]
-    if len(left) > 1:
-        names = tuple(header[c] for c in left)
-        first = _start(path)
-        marked = first and columns.signs([cell for c, cell in enumerate(first[2]) if c in left])
-        choices = [Choice({"label_column": names}, "a class for each column")] if marked else []
-        choices += [Choice({"label_column": name}, "that column") for name in names]
-        raise question(f"{path} has several columns that could hold the classes.", choices)
-    return left
-
-
 def _parts(
-    path: Path, split: str | None, options: ReadOptions, notes: list[str], blanks: list[str]
+    path: Path, split: str | None, options: ReadOptions, reading: base.Reading, blanks: list[str]
 ) -> list[base.Part]:
     """None at all if the table has no label column. Adds its first empty label to `blanks`."""
     layout = _layout(path, options)
-    if not (chosen := _label_columns(path, layout, options)):
+    titles = layout.header or [str(c + 1) for c in range(layout.width)]
+    columns.find_labels(titles, layout.width, options.label_column, path)
+    if not layout.others:
         return []
-    if not set(chosen) <= set(layout.others):
-        raise errors.UserError(f"data.label_column names a column of pixels in {path}.")
     images, lines, rows = _read_cells(path, layout)
-    names = {c: layout.header[c] if layout.header else str(c + 1) for c in layout.others}
     cells = {c: [row[i] for row in rows] for i, c in enumerate(layout.others)}
+    is_unnamed = not layout.header and not options.label_column
+    chosen = (
+        layout.others[-1:] if is_unnamed else columns.label_columns(titles, cells, options, path)
+    )
+    if not chosen:
+        return []
     if len(chosen) > 1:
         labels = columns.marked(
-            [names[c] for c in chosen], [cells[c] for c in chosen], lines, path, options
+            [titles[c] for c in chosen], [cells[c] for c in chosen], lines, path, options
         )
     else:
         labels = columns.classes(cells[chosen[0]], options.label_separator)
@@ -250,21 +278,29 @@ def _parts(
     if None in labels:
         raise errors.UserError(f"{path} line {lines[labels.index(None)]} has no label.")
     blanks += [f"{path} line {lines[labels.index('')]}"] if "" in labels else []
-    notes.append(f"Classes: the column {', '.join(repr(names[c]) for c in chosen)} of {path.name}.")
-    part = base.Part(
-        split, images, np.array(labels), path, None, {names[c]: cells[c] for c in cells}
+    reading.titles = [titles[c] for c in chosen] if layout.header else ["y"]
+    reading.notes.append(
+        f"Classes: the column {', '.join(repr(titles[c]) for c in chosen)} of {path.name}."
     )
-    found = [c for c in cells if c not in chosen and columns.is_split_column(names[c], cells[c])]
-    if options.split_column:
-        found = [
-            columns.find(layout.header, layout.width, options.split_column, "split_column", path)
-        ]
-    if not found or options.split_column == "":
+    part = base.Part(
+        split, images, np.array(labels), path, None, {titles[c]: cells[c] for c in cells}
+    )
+    others = [[] if c in chosen else cells.get(c, []) for c in range(len(titles))]
+    if (found := columns.split_column(titles, others, options, path)) is None:
         return [part]
-    if found[0] not in cells:
-        raise errors.UserError(f"data.split_column names a column of pixels in {path}.")
-    notes.append(f"Splits: the column {names[found[0]]!r} of {path.name}.")
-    return base.by_split(part, columns.splits(names[found[0]], cells[found[0]], lines, path))
+    reading.notes.append(f"Splits: the column {titles[found]!r} of {path.name}.")
+    return base.by_split(part, columns.splits(titles[found], cells[found], lines, path))
+
+
+def _arranged(rows: np.ndarray, origin: object, options: ReadOptions) -> np.ndarray:
+    """A row of three squares of bytes is a colour image, pixel by pixel."""
+    if rows.ndim > 2:
+        return rows
+    is_colour = (square(rows.shape[1]) or (1,))[-1] == 3 and options.rank != 1
+    is_colour = is_colour and (options.rank == 2 or axes.are_levels(rows))
+    return axes.arranged(
+        rows, origin, options.axes or ("NHWC" if is_colour else None), options.rank
+    )
 
 
 def read(source: Source, paths: list[Path], options: ReadOptions) -> base.Reading:
@@ -272,7 +308,7 @@ def read(source: Source, paths: list[Path], options: ReadOptions) -> base.Readin
     blanks: list[str] = []
     for path in paths:
         try:
-            parts = _parts(path, source.split_of(path), options, reading.notes, blanks)
+            parts = _parts(path, source.split_of(path), options, reading, blanks)
         except columns.NoColumnError:
             if source.split_of(path) != "test" or len(paths) == 1:
                 raise
@@ -293,5 +329,7 @@ def read(source: Source, paths: list[Path], options: ReadOptions) -> base.Readin
     is_binary = all(array.dtype == np.uint8 and array.max() <= 1 for array in arrays)
     dtype = np.dtype(bool) if is_binary else np.result_type(*arrays)
     for part, array in zip(reading.parts, arrays, strict=True):
-        part.images = array.astype(dtype, copy=False)
+        part.images = _arranged(array.astype(dtype, copy=False), part.origin, options)
+    if np.ndim(np.asarray(reading.parts[0].images)) == 3:
+        reading.format = "CSV of signals"
     return reading

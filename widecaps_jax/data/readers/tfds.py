@@ -8,6 +8,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import numpy as np
 
@@ -38,6 +39,18 @@ def _tfds() -> Any:
     gcs_utils._is_gcs_disabled = True
     visibility.set_availables([visibility.DatasetType.TFDS_PUBLIC])
     return tfds
+
+
+def _without_imports() -> contextlib.AbstractContextManager[Any]:
+    """TFDS would import whatever module a data set's files name as the home of a feature."""
+    connector = _tfds().features.FeatureConnector
+
+    def registered(name: str) -> type:
+        if name not in connector._registered_features:
+            raise ValueError(f"its feature {name} is not one of TFDS's, and data never runs code.")
+        return connector._registered_features[name]
+
+    return mock.patch.object(connector, "cls_from_name", staticmethod(registered))
 
 
 def _is_list(feature: Any) -> bool:
@@ -149,7 +162,8 @@ def read(source: Source, paths: list[Path], options: ReadOptions) -> base.Readin
             f"{paths[0].parent} and {paths[1].parent} are two data sets. Give one."
         )
     try:
-        builder = _tfds().builder_from_directory(paths[0].parent)
+        with _without_imports():
+            builder = _tfds().builder_from_directory(paths[0].parent)
     except Exception as error:
         raise errors.UserError(
             f"{paths[0].parent} is not a whole TFDS data set: {error}"
@@ -187,10 +201,11 @@ def read_named(name: str, options: ReadOptions) -> base.Reading:
     options.refuse_others(OPTIONS, f"tfds:{name}")
     tfds, data_dir = _tfds(), os.environ.get("TFDS_DATA_DIR")  # TFDS reads it only on import.
     try:
-        try:
-            builder = tfds.core.read_only_builder.builder_from_files(name, data_dir=data_dir)
-        except tfds.core.DatasetNotFoundError:
-            builder = _prepared(name, data_dir)
+        with _without_imports():
+            try:
+                builder = tfds.core.read_only_builder.builder_from_files(name, data_dir=data_dir)
+            except tfds.core.DatasetNotFoundError:
+                builder = _prepared(name, data_dir)
     except errors.UserError:
         raise
     except Exception as error:

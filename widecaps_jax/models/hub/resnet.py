@@ -25,11 +25,11 @@ def _padded(x: FeatureMap, margin: int) -> FeatureMap:
     return jnp.pad(x, ((0, 0), (margin, margin), (margin, margin), (0, 0)))
 
 
-def _conv(x: FeatureMap, train: bool, width: int, size: int, stride: int, name: str) -> FeatureMap:
+def _conv(x: FeatureMap, train: bool, width: int, size: int, stride: int, name: str) -> ops.Scaled:
     """PyTorch pads both sides evenly, which `SAME` does only at stride 1."""
     if stride == 1 or size == 1:
-        return Conv(width, size, stride, name=name)(x, train)
-    return Conv(width, size, stride, "VALID", name=name)(_padded(x, size // 2), train)
+        return Conv(width, size, stride, name=name).scaled(x, train)
+    return Conv(width, size, stride, "VALID", name=name).scaled(_padded(x, size // 2), train)
 
 
 class Layer(nn.Module):
@@ -43,17 +43,18 @@ class Layer(nn.Module):
         plan = [(width, 3, stride), (width, 3, 1)]
         if self.bottleneck:
             plan = [(width, 1, 1), (width, 3, stride), (4 * width, 1, 1)]
-        y = x
-        for i, sizes in enumerate(plan):
-            y = _conv(ops.relu(y) if i else y, train, *sizes, f"conv{i + 1}")
-        if stride > 1 or x.shape[-1] != y.shape[-1]:
-            x = _conv(x, train, y.shape[-1], 1, stride, "downsample")
-        return ops.relu(ops.add(x, y))
+        y = _conv(x, train, *plan[0], "conv1")
+        for i, sizes in enumerate(plan[1:], start=2):
+            y = _conv(ops.combine(y, relu=True), train, *sizes, f"conv{i}")
+        skip, outputs = ops.Scaled(x), y.x.shape[-1]
+        if stride > 1 or x.shape[-1] != outputs:
+            skip = _conv(x, train, outputs, 1, stride, "downsample")
+        return ops.combine(y, skip, relu=True)
 
 
 def features(x: FeatureMap, train: bool, remat: bool, sizes: Mapping[str, Any]) -> FeatureMap:
     """Makes its layers in the module that calls it."""
-    x = ops.relu(_conv(x, train, sizes["stem"], 7, 2, "stem"))
+    x = ops.combine(_conv(x, train, sizes["stem"], 7, 2, "stem"), relu=True)
     x = nn.max_pool(x, (3, 3), (2, 2), ((1, 1), (1, 1)))
     make = nn.remat(Layer, static_argnums=(2,)) if remat else Layer
     for stage, (depth, width) in enumerate(zip(sizes["depths"], sizes["widths"], strict=True)):

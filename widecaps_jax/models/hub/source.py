@@ -109,9 +109,14 @@ def _preprocessing(spec: str, family: str, config: dict[str, Any]) -> tuple[int,
         given = _IMAGENET | config.get("pretrained_cfg", {})
         return given.get("input_size", [224])[-1], given["mean"], given["std"]
     given = json.loads(path.read_bytes()) if (path := _file(spec, _PREPROCESSOR)) else {}
-    side = given.get("crop_size", min(config["image_size"], 224))
-    side = side["height"] if isinstance(side, dict) else side
-    return side, *(given.get(f"image_{key}", usual) for key, usual in _IMAGENET.items())
+    cropped = given.get("crop_size") if given.get("do_center_crop", True) else None
+    side = cropped or given.get("size") or min(config["image_size"], 224)
+    if isinstance(side, dict):
+        side = side.get("height") or side["shortest_edge"]
+    mean, std = (given.get(f"image_{key}", usual) for key, usual in _IMAGENET.items())
+    mean, std = (mean, std) if given.get("do_normalize", True) else (0, 1)
+    white = 255 * given.get("rescale_factor", 1 / 255) if given.get("do_rescale", True) else 255
+    return int(side), np.divide(mean, round(white, 6)), np.divide(std, round(white, 6))
 
 
 @functools.cache

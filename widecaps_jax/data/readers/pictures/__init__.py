@@ -7,9 +7,9 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from widecaps_jax import errors
-from widecaps_jax.data import naming
+from widecaps_jax.data import dicom, image_files, naming
 from widecaps_jax.data.binary import signature
-from widecaps_jax.data.options import ReadOptions
+from widecaps_jax.data.options import Choice, ReadOptions, glob_for, question
 from widecaps_jax.data.readers import base
 from widecaps_jax.data.readers.pictures import (
     companions,
@@ -22,6 +22,7 @@ from widecaps_jax.data.readers.pictures import (
 from widecaps_jax.data.readers.pictures.listings import Listing
 from widecaps_jax.data.readers.pictures.lookup import Lookup
 from widecaps_jax.data.source import Source
+from widecaps_jax.files import note_inputs
 
 _OPTIONS = ("label_pattern", "include", "exclude")
 _TABLE_OPTIONS = ("label_column", "file_column", "split_column")
@@ -30,7 +31,7 @@ _TABLE_OPTIONS = ("label_column", "file_column", "split_column")
 def part_of(
     source: Source, split: str | None, images: Sequence[str], labels: Sequence[str]
 ) -> base.Part:
-    paths = list(map(source.locate, images))
+    note_inputs(paths := list(map(source.locate, images)))
     encoded = base.Encoded(len(paths), functools.partial(iter, paths), signature(paths))
     return base.Part(split, encoded, np.array(labels, str), source.root, images)
 
@@ -49,6 +50,17 @@ def _columns(tables: Sequence[Listing], images: Sequence[str]) -> dict[str, list
             for i, row in rows:
                 found[title][i] = found[title][i] or row[column]
     return found
+
+
+def _tags(source: Source, images: Sequence[str], options: ReadOptions) -> dict[str, list[str]]:
+    """DICOM files often have no extension, or a number in its place."""
+    first = images[0].lower()
+    may_be_dicom = first.endswith(dicom.SUFFIXES) or not first.endswith(
+        (*image_files.SUFFIXES, ".npy")
+    )
+    if options.group_by == "" or not may_be_dicom or not dicom.is_one(source.locate(images[0])):
+        return {}
+    return dicom.tags(list(map(source.locate, images)), options.group_by)
 
 
 def _without_companions(
@@ -71,7 +83,10 @@ def _unread_tables(source: Source, tables: Sequence[Listing]) -> list[str]:
 
 
 def _no_labels(source: Source, tables: Sequence[Listing], causes: list[str]) -> str:
-    causes += [f"{table.path} has no column of classes." for table in tables[:3]]
+    causes += [
+        f"{table.path} has no column of classes. For numbers, add --config.data.target=number."
+        for table in tables[:3]
+    ]
     advice = "Put them in one folder a class, or add a CSV file of file names and labels."
     if others := [source.names[path] for path in source.heads]:
         advice = f"No other file names them: {errors.listed(others)}. {advice}"
@@ -94,6 +109,20 @@ def _labelling(
     if not proposals:
         raise base.NoDataError(_no_labels(source, evidence.listings, causes))
     raise base.UnsureError(problem, [proposal.choice for proposal in proposals])
+
+
+def _refuse_lost_labels(
+    source: Source, tables: Sequence[Listing], images: int, options: ReadOptions
+) -> None:
+    """A table with a label for each image must not lose to the folders because it matches none."""
+    read = {name for table in tables for name in (table.name, *table.joined)}
+    for path in table_files.possible(source) if not options.label_pattern else ():
+        if source.names[path] not in read and table_files.labels_about(path, images):
+            exclude = (*options.exclude, glob_for(source.names[path]))
+            choice = Choice({"exclude": exclude}, "the folders' names as the classes")
+            raise question(
+                f"{table_files.why_not(path)} Mend its names, or leave it out.", [choice]
+            )
 
 
 def _by_split(images: Iterable[str], split_of: splits.Splits) -> dict[str | None, list[str]]:
@@ -149,8 +178,10 @@ def read(source: Source, options: ReadOptions) -> base.Reading:
     unusable = reading.explained | set(source.left_out)
     is_complete = splits.are_complete(set(by_table.values()))
     evidence = labelling.Evidence(images, unusable, tables, split_of, is_complete, options)
-    reading.format, labels, notes, used = _labelling(source, evidence, roots)
+    reading.format, labels, notes, used, reading.titles = _labelling(source, evidence, roots)
     reading.notes[:0] = notes
+    if reading.format != labelling.TABLE:
+        _refuse_lost_labels(source, tables, len(labels), options)
     reading.labels_are_cells = reading.format == labelling.TABLE
 
     if reading.format != labelling.TABLE and set(by_table.values()) == {"train"}:
@@ -164,7 +195,7 @@ def read(source: Source, options: ReadOptions) -> base.Reading:
     for split, own in members.items():
         named = split if len(members) > 1 or is_kept else None
         part = part_of(source, named, own, [labels[image] for image in own])
-        part.columns = _columns(tables, own)
+        part.columns = {**_tags(source, own, options), **_columns(tables, own)}
         reading.parts.append(part)
     reading.explained.update(labels)
     _account_for_tables(source, tables, used, reading)

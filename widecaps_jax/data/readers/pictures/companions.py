@@ -5,13 +5,12 @@ import contextlib
 import filecmp
 import functools
 import os
-import posixpath
 import re
 from collections.abc import Sequence
 
 import numpy as np
 
-from widecaps_jax.data import decode, naming
+from widecaps_jax.data import decode, image_files, naming
 from widecaps_jax.data.source import Source
 
 _MASK = "masks?|segmentations?|trimaps?|annotations?|gt|truth|groundtruth|labels?|superpixels"
@@ -19,6 +18,7 @@ _MASK_ENDING = re.compile(rf"(.+?)[ _.-]+({_MASK}|seg)([ _-]?\d+)?", re.I)
 _MASK_HINT = re.compile(rf"[ _.-]({_MASK}|seg)")  # Much quicker to look for.
 _IMAGE_WORDS = {"image", "images", "img", "imgs", "jpegimages", "input", "photos", "rgb", "frames"}
 _COMPARED_FILES = 8
+_PHOTOS = (".jpg", ".jpeg")
 
 
 def by_folder(images: Sequence[str]) -> dict[str, list[str]]:
@@ -84,7 +84,15 @@ def _has_few_colours(path: str) -> bool:
 
 
 def _stem(image: str) -> str:
-    return posixpath.splitext(image.rpartition("/")[2])[0]
+    return image_files.stem(image.rpartition("/")[2])
+
+
+def _under_the_same_name(source: Source, images: Sequence[str]) -> list[str]:
+    """`x.png` beside the photograph `x.jpg`, if such files look like masks."""
+    photos = {image[: image.rfind(".")] for image in images if image.lower().endswith(_PHOTOS)}
+    twins = [i for i in images if i[: i.rfind(".")] in photos and not i.lower().endswith(_PHOTOS)]
+    sample = [source.locate(twin) for twin in twins[:: len(twins) // _COMPARED_FILES + 1]]
+    return twins if 2 * sum(map(_has_few_colours, sample)) > len(sample) else []
 
 
 def masks(source: Source, images: Sequence[str]) -> list[str]:
@@ -96,7 +104,7 @@ def masks(source: Source, images: Sequence[str]) -> list[str]:
     suspects = (image for image in images if _MASK_HINT.search(image.lower()))
     endings = {image: m[1] for image in suspects if (m := _MASK_ENDING.fullmatch(_stem(image)))}
     if not endings and not any(map(mask_names, folders)):
-        return []
+        return _under_the_same_name(source, images)
     homes: dict[str, dict[str, None]] = collections.defaultdict(dict)
     for image in images:
         if image not in endings:

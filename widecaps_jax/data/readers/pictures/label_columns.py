@@ -7,8 +7,8 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from widecaps_jax.data import naming
-from widecaps_jax.data.options import ReadOptions
-from widecaps_jax.data.readers import base, columns
+from widecaps_jax.data.options import NUMBER, ReadOptions
+from widecaps_jax.data.readers import columns
 from widecaps_jax.data.readers.pictures.listings import Listing
 
 _MEASURES = re.compile(
@@ -95,6 +95,11 @@ def _may_be_classes(cells: list[str]) -> bool:
     return len(distinct) > 1 and not is_measure and (len(labels) < 4 or len(distinct) < len(labels))
 
 
+def _are_numbers(cells: list[str]) -> bool:
+    distinct = set(filter(None, columns.labels(cells)))
+    return len(distinct) > 1 and all(map(columns.NUMBER.fullmatch, distinct))
+
+
 def _once_a_line(alike: list[Listing], column: int) -> list[str]:
     """A line that names a folder is a row for each of its images."""
     lines = (dict(zip(t.lines, t.column(column), strict=True)) for t in alike)
@@ -107,10 +112,8 @@ def _of_alike(alike: list[Listing], options: ReadOptions) -> Iterator[Candidate]
     others = [c for c in range(first.width) if c not in (first.file, first.split)]
     others = [c for c in others if not columns.is_called(first.title(c), options.group_by)]
     cells = {c: [cell for listing in alike for cell in listing.column(c)] for c in others}
-    if named := [c for c in columns.named_labels(first.header) if c in cells]:
-        filled = [c for c in named if any(cells[c])] or named
-        rivals = [c for c in filled[1:] if not base.same_classes(cells[filled[0]], cells[c])]
-        yield from (_candidate(alike, [c], True, options) for c in (filled[0], *rivals))
+    if named := columns.named_rivals(first.header, cells):
+        yield from (_candidate(alike, [c], True, options) for c in named)
         return
     names = {c: columns.plain(first.header[c]) if c < len(first.header) else "?" for c in others}
     cells = {c: cells[c] for c in others if any(cells[c]) and names[c] not in columns.INDEXES}
@@ -118,6 +121,10 @@ def _of_alike(alike: list[Listing], options: ReadOptions) -> Iterator[Candidate]
         [c for c in cells if _MEASURES.fullmatch(names[c])] if first.header else _box(cells)
     ):
         del cells[column]
+    if options.target == NUMBER:
+        for column in filter(lambda c: _are_numbers(cells[c]), cells):
+            yield _candidate(alike, [column], False, options)
+        return
     hot, is_whole = _one_hot(cells) if first.header else ([], False)
     plain = [
         c for c in cells if not (is_whole and c in hot) and _may_be_classes(_once_a_line(alike, c))

@@ -27,6 +27,7 @@ class Labelling(NamedTuple):
     labels: Labels
     notes: list[str]
     tables: Sequence[str] = ()
+    titles: Sequence[str] = ()
 
 
 @dataclasses.dataclass
@@ -87,7 +88,10 @@ def _table_proposal(
         f"{len(labels):,} images in {base.some_classes(labels.values())}",
     )
     return base.Proposal(
-        Labelling(TABLE, labels, [f"Classes: {source}.", *remarks, *notes], names), choice
+        Labelling(
+            TABLE, labels, [f"Classes: {source}.", *remarks, *notes], names, candidate.titles
+        ),
+        choice,
     )
 
 

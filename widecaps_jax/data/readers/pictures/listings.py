@@ -136,6 +136,8 @@ def _listing(source: Source, path: Path, lookup: Lookup, options: ReadOptions) -
     if not names_images and not any(map(lookup.in_folder, cells)):
         return None
     rows = table_files.rows(source, path, lookup, options) if len(rows) == _SAMPLE_ROWS else rows
+    if any(map(has_suffix, cells)) and "".join(rows[0][1]).isdecimal():  # A count, and no id.
+        rows = rows[len(list(filter(None, rows[0][1]))) == 1 :]
     by_image = [] if any(map(has_suffix, cells)) else _by_image(rows, lookup)
     of_folders = bool(by_image) and len(by_image) > len(rows)
     rows = by_image if of_folders else rows

@@ -39,8 +39,12 @@ class Lookup:
         for image in self._images:
             if len(names := _key(image).split("/")) >= depth:
                 ending = "/".join(names[-depth:])
-                for key in {ending, posixpath.splitext(ending)[0]}:
+                for key in {ending, image_files.stem(ending)}:
                     found[key].append(image)
+        # A spreadsheet saves the id 007 as 7.
+        for key in [key for key in found if key.startswith("0") and key.isdecimal()]:
+            if (number := key.lstrip("0") or "0") not in found:
+                found[number] = found[key]
         return found
 
     def _matches(self, ending: str) -> list[str]:

@@ -1,5 +1,6 @@
 """Completes the listings: the tables that join them, and each row's split and image."""
 
+import contextlib
 import posixpath
 from collections.abc import Sequence
 from pathlib import Path
@@ -51,20 +52,13 @@ def _title(listing: Listing, column: int) -> str:
 
 def _place(source: Source, listing: Listing, lookup: Lookup, options: ReadOptions) -> None:
     """Finds each row's split, if a column gives it, and its image."""
-    header, others = listing.header, [c for c in range(listing.width) if c != listing.file]
-    found = [c for c in others if columns.is_split_column(_title(listing, c), listing.column(c))]
-    found = [c for c in found if listing.title(c) not in options.label_column]
-    if options.split_column:
-        try:
-            found = [columns.find(header, listing.width, options.split_column, "", listing.path)]
-        except columns.NoColumnError:
-            found = []
+    titles = [_title(listing, c) for c in range(listing.width)]
+    others = [[] if c == listing.file else listing.column(c) for c in range(listing.width)]
     listing.splits = [None] * len(listing.rows)
-    if found and options.split_column != "":
-        listing.split, cells = found[0], listing.column(found[0])
-        listing.splits = columns.splits(
-            _title(listing, found[0]), cells, listing.lines, listing.path
-        )
+    with contextlib.suppress(columns.NoColumnError):  # Another table may have it.
+        listing.split = columns.split_column(titles, others, options, listing.path)
+    if (found := listing.split) is not None:
+        listing.splits = columns.splits(titles[found], others[found], listing.lines, listing.path)
     folder, own_split = listing.name[: listing.name.rfind("/") + 1], source.split_of(listing.path)
     for line, cells, split in zip(listing.lines, listing.rows, listing.splits, strict=True):
         name = cells[listing.file]

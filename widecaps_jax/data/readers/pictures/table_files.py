@@ -8,7 +8,7 @@ from pathlib import Path
 from widecaps_jax import errors
 from widecaps_jax.data import tables
 from widecaps_jax.data.options import Choice, ReadOptions, glob_for, question
-from widecaps_jax.data.readers import containers
+from widecaps_jax.data.readers import columns, containers
 from widecaps_jax.data.readers.pictures.lookup import Lookup, has_suffix
 from widecaps_jax.data.source import Source
 
@@ -103,3 +103,11 @@ def why_not(path: Path) -> str:
         return cause
     line, cells = list(itertools.islice(tables.read_rows(path), 3))[-1]
     return f"{path} names none of the images: line {line} is {errors.listed(cells, 4)[:100]!r}."
+
+
+def labels_about(path: Path, images: int) -> bool:
+    """Whether a table has a column of labels, and about as many rows as there are images."""
+    if path.suffix.lower() not in SUFFIXES:
+        return False
+    found = list(itertools.islice(tables.read_rows(path), 2 * images + 2))
+    return images < 2 * len(found) < 4 * images and bool(columns.named_labels(found[0][1]))

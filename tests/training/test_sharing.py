@@ -1,0 +1,70 @@
+"""The runs of a study share their compiled step, and still train as they would alone."""
+
+import pytest
+
+import widecaps_jax
+from tests.helpers import assert_close, micro, weights
+from widecaps_jax import compiled
+from widecaps_jax.training import experiment, steps
+
+OTHER_NUMBERS = {
+    "seed": 5,
+    "data.train_limit": 48,
+    "train.epochs": 1,
+    "optimizer.learning_rate": 0.2,
+    "optimizer.warmup_fraction": 0.4,
+    "optimizer.momentum": 0.5,
+    "optimizer.weight_decay": 0.1,
+    "loss.label_smoothing": 0.3,
+}
+
+
+def test_a_run_after_another_traces_nothing_and_ends_as_it_would_alone(
+    trained, data_path, tmp_path, monkeypatch
+):
+    with compiled.sharing():
+        widecaps_jax.train_and_evaluate(micro(data_path, OTHER_NUMBERS), tmp_path / "first")
+        monkeypatch.setattr(steps._Step, "__init__", None)
+        widecaps_jax.train_and_evaluate(micro(data_path), tmp_path / "second")
+    assert_close(weights(tmp_path / "second"), weights(trained), 0)
+
+
+def programs_of(data_path, changes):
+    return steps.Steps(experiment.prepare(micro(data_path, changes))).programs
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"optimizer.schedule": "constant"},
+        {"optimizer.clip_norm": 1.0},
+        {"loss.name": "margin"},
+        {"loss.class_weights": "balanced"},
+        {"augment.cutout": 2},
+        {"model.routing_options.raw_pose": True},
+        {"train.accumulation_steps": 2},
+    ],
+)
+def test_any_other_change_gets_a_step_of_its_own(data_path, changes):
+    with compiled.sharing():
+        assert programs_of(data_path, changes) is not programs_of(data_path, {})
+
+
+def test_nothing_is_shared_outside_a_study(data_path):
+    assert programs_of(data_path, {}) is not programs_of(data_path, {})
+
+
+def test_an_optimizer_of_ones_own_is_given_plain_numbers(data_path, tmp_path):
+    (path := tmp_path / "own.py").write_text(
+        "import optax\n\n"
+        "def sgd(schedule, momentum):\n"
+        "    return optax.sgd(schedule, momentum or None)\n"
+    )
+    first = {"optimizer.name": f"{path}:sgd"}
+    prepared = experiment.prepare(micro(data_path, first))
+    assert prepared.recipe.with_numbers(
+        prepared.recipe.numbers._replace(momentum=None)
+    ).numbers == (prepared.recipe.numbers)
+    with compiled.sharing():
+        other = programs_of(data_path, first | {"optimizer.learning_rate": 0.5})
+        assert other is not programs_of(data_path, first)

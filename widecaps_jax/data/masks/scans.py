@@ -1,0 +1,173 @@
+"""One image or volume at its own size, one mask, and the file of a predicted mask."""
+
+import contextlib
+import io
+import math
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from widecaps_jax import errors
+from widecaps_jax.data import decode, image_files, nifti
+from widecaps_jax.data.binary import open_file
+from widecaps_jax.data.readers import containers
+
+COLOUR = 2**24  # A mask's colour counts as this plus 0xRRGGBB. A grey is its own level.
+
+
+class Stored(NamedTuple):
+    """`values` of a bare array are as it has them. The others' bands are last."""
+
+    values: np.ndarray
+    volume: nifti.Volume | None = None
+    is_bare: bool = False
+    palette: list[int] | None = None
+
+    @property
+    def spacing(self) -> tuple[float, ...] | None:
+        return self.volume.spacing if self.volume else None
+
+
+@contextlib.contextmanager
+def _named(path: str) -> Iterator[None]:
+    try:
+        with decode.our_limits():
+            yield
+    except errors.UserError:
+        raise
+    except decode.BadImageError as error:
+        raise errors.UserError(f"Cannot read {error}.") from error
+    except Exception as error:  # Decoders raise many types.
+        raise errors.UserError(f"Cannot read {path}: {error}.") from error
+
+
+def read(path: str) -> Stored:
+    with _named(path):
+        if path.lower().endswith(nifti.SUFFIXES):
+            volume = nifti.read(Path(path).read_bytes())
+            return Stored(volume.values, volume)
+        with open_file(Path(path)) as file:
+            head = file.read(512)
+        if not containers.kind_of(head):
+            return Stored(image_files.values_of(decode.open_image(path)))
+        arrays = [entry for entry in containers.entries(Path(path), head) if not entry.is_vector]
+        if len(arrays) != 1:
+            raise ValueError(f"it holds {len(arrays)} arrays, where one is needed")
+        return Stored(arrays[0].load(), is_bare=True)
+
+
+def _packed(colours: np.ndarray) -> np.ndarray:
+    red, green, blue = np.moveaxis(colours.astype(np.int32), -1, 0)
+    return np.where((red == green) & (red == blue), red, COLOUR + (red << 16 | green << 8 | blue))
+
+
+def unpacked(values: np.ndarray) -> np.ndarray:
+    """Mask values as RGB bytes."""
+    colours = np.stack([values >> 16, values >> 8, values], -1)
+    return (np.where(values[..., None] < COLOUR, values[..., None], colours) & 255).astype(np.uint8)
+
+
+def read_mask(path: str, by_colour: bool = False) -> Stored:
+    """Whole numbers `[*space]`: a palette's indices, unless `by_colour`, or else the values."""
+    if not by_colour and path.lower().endswith((".png", ".gif", ".bmp", ".tif", ".tiff")):
+        with contextlib.suppress(OSError), decode.our_limits(), Image.open(path) as image:
+            if image.mode == "P":
+                return Stored(
+                    np.asarray(ImageOps.exif_transpose(image)), palette=image.getpalette()
+                )
+    stored = read(path)
+    values = np.asarray(stored.values)
+    if values.shape[-1] == 3 and values.ndim == 3 and not stored.is_bare:
+        values = _packed(values)
+    elif values.shape[-1] == 1:
+        values = values[..., 0]
+    elif not stored.is_bare:
+        raise errors.UserError(
+            f"The mask {path} has {values.shape[-1]} bands, where one is needed."
+        )
+    if values.dtype.kind == "f" and not (np.abs(values - values.round()) < 1e-3).all():
+        raise errors.UserError(
+            f"The mask {path} has values that are not whole numbers, as after interpolation."
+        )
+    whole = values.round() if values.dtype.kind == "f" else values
+    return stored._replace(values=whole if whole.dtype.kind in "iu" else whole.astype(np.int32))
+
+
+def _times(shape: tuple[int, ...]) -> str:
+    return "×".join(map(str, shape))
+
+
+def beside(image: Stored, mask: Stored, names: tuple[str, str]) -> np.ndarray:
+    """The image's values with their bands last, if it lies on the mask."""
+    values, grid = image.values, mask.values.shape
+    if image.is_bare and values.shape[:-1] != grid:
+        values = values[..., None] if values.shape == grid else np.moveaxis(values, 0, -1)
+    remedy = "Mend the mask, or leave the pair out with --config.data.exclude."
+    if values.shape[:-1] != grid:
+        own = image.values.shape if image.is_bare else values.shape[:-1]
+        raise errors.UserError(
+            f"The image {names[0]} is {_times(own)}, and its mask {names[1]} is {_times(grid)}. "
+            f"{remedy}"
+        )
+    if image.volume and mask.volume:
+        corners = np.array([[*corner, 1] for corner in np.diag(grid)] + [[0, 0, 0, 1]]).T
+        gap = np.abs((image.volume.affine - mask.volume.affine) @ corners).max()
+        if gap > 0.1 * min(image.volume.spacing):
+            raise errors.UserError(
+                f"The image {names[0]} and its mask {names[1]} have different affines, so they do "
+                f"not lie on each other. {remedy}"
+            )
+    return values
+
+
+def for_model(values: np.ndarray, shape: tuple[int, ...], is_bare: bool) -> np.ndarray:
+    """With the axes and the channels of `shape`, at its own size. Raises ValueError."""
+    if is_bare and values.ndim == len(shape) - 1:
+        values = values[..., None]
+    elif is_bare and values.shape[0] == shape[-1] != values.shape[-1]:
+        values = np.moveaxis(values, 0, -1)
+    is_picture = values.ndim == 3 and {values.shape[-1], shape[-1]} == {1, 3}
+    if values.ndim != len(shape) or (values.shape[-1] != shape[-1] and not is_picture):
+        raise ValueError(
+            f"it is {_times(values.shape)}, and the model takes {len(shape) - 1} axes of space "
+            f"with {shape[-1]} channel(s)"
+        )
+    return (
+        values
+        if values.shape[-1] == shape[-1]
+        else decode.fit(values, (*values.shape[:2], shape[-1]))
+    )
+
+
+def encoded(mask: np.ndarray, source: Stored, palette: Any) -> tuple[str, bytes]:
+    """The extension and the content of a file for these mask values."""
+    low, high = int(mask.min()), int(mask.max())
+    if mask.ndim == 3:
+        mask = mask.astype(np.uint8 if low >= 0 and high < 256 else np.int32)
+        return ".nii.gz", nifti.encoded(mask, source.volume and source.volume.original)
+    content = io.BytesIO()
+    if mask.ndim != 2 or low < 0:
+        np.save(content, mask)
+        return ".npy", content.getvalue()
+    if palette == "colours":
+        image = Image.fromarray(unpacked(mask))
+    else:
+        image = Image.fromarray(mask.astype(np.uint8 if high < 256 else np.uint16))
+    if isinstance(palette, list):
+        image.putpalette(palette)
+    image.save(content, "png")
+    return ".png", content.getvalue()
+
+
+def blocks(grid: tuple[int, ...]) -> Iterator[tuple[slice, ...]]:
+    """Divides a lone image into about a hundred, with sides of 16 or more."""
+    side = max(16, 8 * round((math.prod(grid) / 100) ** (1 / len(grid)) / 8))
+    counts = [max(n // side, 1) for n in grid]
+    for place in np.ndindex(*counts):
+        yield tuple(
+            slice(i * n // count, (i + 1) * n // count)
+            for i, n, count in zip(place, grid, counts, strict=True)
+        )

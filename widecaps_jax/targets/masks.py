@@ -1,0 +1,404 @@
+"""A class for each pixel of an image, or each voxel of a volume."""
+
+import dataclasses
+import functools
+import math
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from ml_collections import ConfigDict
+
+from widecaps_jax import errors, files
+from widecaps_jax.data import (
+    Dataset,
+    Split,
+    cache,
+    decode,
+    hashes,
+    image_files,
+    loading,
+    masks,
+    preview,
+)
+from widecaps_jax.data.dataset import Scan, ragged
+from widecaps_jax.data.masks import patches, scans
+from widecaps_jax.data.masks.coding import Coding
+from widecaps_jax.data.options import ReadOptions
+from widecaps_jax.data.scale import Levels
+from widecaps_jax.recipes.augment import Augmentation
+from widecaps_jax.routing import Routed
+from widecaps_jax.routing.spec import RouterSpec
+from widecaps_jax.targets import base, jackknife, overlap
+from widecaps_jax.targets.answers import Answers, Metric, Scores, Table, Tile
+from widecaps_jax.targets.classes import balanced, checked_weights
+
+_MULTIPLE = 8  # Of a patch's sides: the networks halve them three times.
+_MOST_PIXELS = {1: 4096, 2: 96**2, 3: 48**3}  # Of a patch, by rank.
+_MOST_REPEATS, _BATCH_PIXELS = 64, 8 * 96**2
+_OVERLAPS = {
+    "dice": Metric("Dice"),
+    "iou": Metric("IoU"),
+    "hausdorff_95": Metric("95% Hausdorff distance", ".2f", -1),
+}
+
+
+def _patch_size(grid: np.ndarray) -> tuple[int, ...]:
+    """The typical example, shortened along its longest sides until it is small enough."""
+    sides = np.maximum(grid // _MULTIPLE, 1).astype(int) * _MULTIPLE
+    while sides.prod() > _MOST_PIXELS[len(sides)]:
+        sides[sides.argmax()] -= _MULTIPLE
+    return tuple(sides.tolist())
+
+
+def _means(answers: Answers, rows: np.ndarray) -> dict[str, np.ndarray]:
+    """Each class's mean over the examples, and last the mean of those."""
+    each = {name: np.nanmean(answers[name][rows], 0) for name in _OVERLAPS}
+    found = {name: np.append(x, np.nanmean(x)) for name, x in each.items()}
+    accuracy = answers["right_pixels"][rows].sum() / answers["pixels"][rows].sum()
+    return found | {"pixel_accuracy": np.append(each["dice"] * np.nan, accuracy)}
+
+
+class Masks(base.Target):
+    """The network sees patches of one size and spacing, and gives logits for each pixel."""
+
+    NAME = "mask"
+    METRICS = _OVERLAPS | {"pixel_accuracy": Metric("Pixel accuracy", ".1%")}
+    LOSSES = ("dice_cross_entropy", "cross_entropy")
+
+    @property
+    def coding(self) -> Coding:
+        return Coding(**self.details["coding"])
+
+    @property
+    def patch(self) -> patches.Patch:
+        return patches.Patch(tuple(self.details["patch"]), tuple(self.details["spacing"]))
+
+    @property
+    def first(self) -> int:
+        """The first class that is scored. The background, of the value 0, is not."""
+        return int(self.coding.values[0] == 0)
+
+    @classmethod
+    def read(cls, path: str, wanted: cache.Wanted, options: ReadOptions, skip_bad: bool) -> Dataset:
+        return loading.with_masks(path, wanted, options)
+
+    @classmethod
+    def fitted(cls, dataset: Dataset, config: ConfigDict) -> base.Target:
+        """Patches have the median spacing. An epoch has about as many as cover the examples."""
+        examples = dataset.train.images[:]
+        spacing = np.median([scan.spacing for scan in examples], 0)
+        grids = np.array([np.multiply(x.levels.shape[:-1], x.spacing) for x in examples]) / spacing
+        size = decode.checked_size(config.data.patch_size)
+        size = (
+            decode.sides_for(size, len(spacing))
+            if size
+            else _patch_size(np.median(grids, 0).round())
+        )
+        repeats = min(grids.prod(1).mean() // math.prod(size), _MOST_REPEATS)
+        details = {"coding": dict(dataset.coding), "patch": list(size), "spacing": spacing.tolist()}
+        fewest = math.ceil((config.train.batch_size or 16) / len(examples))
+        return cls(dataset.class_names, details | {"repeats": int(max(repeats, fewest))})
+
+    def read_other(self, path: str, intake: base.Intake, options: ReadOptions) -> loading.Examples:
+        wanted = cache.Wanted(channels=intake.shapes[0][-1], known=intake.scale)
+        ungrouped = dataclasses.replace(options, group_by="")
+        found = (
+            dataset := masks.read(loading.existing(path), wanted, ungrouped, self.coding)
+        ).splits
+        held = found.get("test") or found.get("validation")
+        if (held or found["train"]).labels[0].ndim != len(self.patch.size):
+            raise errors.UserError(f"{path} does not have the model's number of axes.")
+        total = sum(map(len, found.values()))
+        return loading.Examples(
+            [*self.names], held or found["train"], bool(held), total, dataset.format, dataset.notes
+        )
+
+    def matched(self, origin: str, names: list[str], labels: np.ndarray) -> np.ndarray:
+        return labels
+
+    def given(self, labels: Any) -> np.ndarray:
+        """Masks with the values that the training masks had; or a data set's own."""
+        if np.dtype(object) == getattr(labels, "dtype", None) and labels[0].dtype == np.int16:
+            return labels
+        return ragged([self.coding.indices(np.asarray(x), f"y[{i}]") for i, x in enumerate(labels)])
+
+    def as_text(self, labels: np.ndarray) -> np.ndarray:
+        found = hashes.of_bytes(map(np.ascontiguousarray, labels))
+        return np.array([f"mask {x:016x}" for x in found.tolist()], object)
+
+    def _pixels(self, split: Split) -> np.ndarray:
+        """`[examples, classes]`."""
+        counts = (np.bincount(x.ravel() + 1, minlength=len(self.names) + 1) for x in split.labels)
+        return np.stack(list(counts))[:, 1:]
+
+    def counts(self, dataset: Dataset) -> dict[str, list[int]]:
+        return {k: (self._pixels(split) > 0).sum(0).tolist() for k, split in dataset.splits.items()}
+
+    def describe(self, dataset: Dataset) -> list[str]:
+        pixels = self._pixels(dataset.train).sum(0)
+        shares = (
+            f"{name} {n / pixels.sum():.1%}" for name, n in zip(self.names, pixels, strict=True)
+        )
+        size, spacing = ("×".join(f"{x:.3g}" for x in sides) for sides in self.patch)
+        return [
+            f"{len(self.names)} classes, by their share of the training pixels: "
+            f"{errors.listed(shares, 30)}.",
+            f"Patches of {size}, at a spacing of {spacing}; {self.repeats} of each in an epoch.",
+        ]
+
+    def warnings(self, dataset: Dataset) -> list[str]:
+        counts = self.counts(dataset)
+        return [
+            f"These classes are in no {split} mask: {errors.listed(absent)}."
+            for split in ("train", "test")
+            if (
+                absent := [
+                    repr(name)
+                    for name, n in zip(self.names, counts.get(split, ()), strict=False)
+                    if not n
+                ]
+            )
+        ]
+
+    def preview(self, dataset: Dataset) -> tuple[preview.Preview, Sequence[str]]:
+        rows = [
+            (overlap.outlined(split.images[row], [split.labels[row]], self.first, 256), name)
+            for name, split in dataset.splits.items()
+            for row in preview.spread(np.arange(len(split)), 3 if name == "train" else 1)
+        ]
+        images, splits = map(np.array, zip(*rows, strict=True))
+        return preview.Preview(images, np.zeros(len(rows), int), splits), [""]
+
+    def input_shape(self, dataset: Dataset) -> tuple[int, ...]:
+        return (*self.patch.size, dataset.image_shape[-1])
+
+    @property
+    def repeats(self) -> int:
+        return self.details["repeats"]
+
+    @property
+    def most_batch(self) -> int:
+        return int(np.clip(_BATCH_PIXELS // math.prod(self.patch.size), 2, 16))
+
+    def batches(self, split: Split, config: ConfigDict, share: slice) -> base.TrainingBatches:
+        moves = patches.Moves(*(config.augment[key] for key in patches.Moves._fields))
+        size, seed = config.train.batch_size, config.seed
+        return patches.PatchBatches(split, size, seed, share, self.patch, moves, self.repeats)
+
+    def on_device(self, augmentation: Augmentation) -> Augmentation:
+        return dataclasses.replace(augmentation, **patches.Moves()._asdict(), has_masks=True)
+
+    def check(self, config: ConfigDict, dataset: Dataset) -> None:
+        super().check(config, dataset)
+        for key in ("augment.mixup", "augment.cutmix", "augment.trivial", "model.crop"):
+            if config[key]:
+                raise errors.UserError(f"{key} does not apply to data.target=mask.")
+        if config.train.select_by == "loss":
+            raise errors.UserError("Masks are validated whole, with no loss. Select by dice.")
+
+    def network_fields(self, router: RouterSpec | None, own_loss: str | None) -> dict[str, Any]:
+        if not own_loss:
+            raise errors.UserError(
+                "data.target=mask needs a network that gives masks. Use --config=segment, or set "
+                "model.network."
+            )
+        return {"per_pixel": True}
+
+    def class_weights(self, config: ConfigDict, dataset: Dataset) -> np.ndarray | None:
+        if (given := config.loss.class_weights) == "balanced":
+            return balanced(self._pixels(dataset.train).sum(0))
+        return None if given is None else checked_weights(given, self.names)
+
+    def encoded(self, labels: Array) -> Array:
+        """An unlabelled pixel's targets are all 0."""
+        return jax.nn.one_hot(labels, len(self.names))
+
+    def chosen(self, targets: Array) -> Array:
+        return jnp.where(targets.any(-1), targets.argmax(-1), -1)
+
+    def losses(
+        self, loss: Callable[..., Array], routed: Routed, targets: Array, weights: Array | None
+    ) -> Array:
+        """A loss for each pixel is averaged over the labelled ones."""
+        each, space = loss(routed, targets), tuple(range(1, targets.ndim - 1))
+        if jnp.shape(each) != targets.shape[:-1]:
+            if weights is not None:
+                raise errors.UserError(
+                    "With masks, loss.class_weights needs loss.name=cross_entropy."
+                )
+            return each
+        weighted = each * (targets if weights is None else targets * weights).sum(-1)
+        return weighted.sum(space) / jnp.maximum(targets.sum(-1).sum(space), 1)
+
+    def reconstruction_error(self, rebuilt: Array, pixels: Array, targets: Array) -> Array:
+        """The mean squared error from the image, with all but its foreground black."""
+        return jnp.square(rebuilt - pixels * targets[..., 1:].sum(-1, keepdims=True)).mean()
+
+    def batch_metrics(self, logits: Array, targets: Array) -> dict[str, Array]:
+        predicted = self.encoded(logits.argmax(-1)) * targets.sum(-1, keepdims=True)
+        both, total = (
+            x[..., self.first :].sum() for x in (predicted * targets, predicted + targets)
+        )
+        return {"dice": (2 * both + 1) / (total + 1)}
+
+    def outputs(self, logits: Any) -> Any:
+        return base.special_for(logits).softmax(logits, axis=-1)
+
+    def _scan(self, stored: scans.Stored, intake: base.Intake) -> Scan:
+        values = scans.for_model(stored.values, intake.shapes[0], stored.is_bare)
+        levels = values if isinstance(values, Levels) else intake.scale.levels(values)
+        return Scan(levels, stored.spacing or self.patch.spacing)
+
+    def levels(self, examples: Any, intake: base.Intake) -> np.ndarray:
+        """Arrays are taken to have the spacing of the patches."""
+        try:
+            stored = (
+                x if isinstance(x, Scan) else scans.Stored(np.asanyarray(x), is_bare=True)
+                for x in examples[:]
+            )
+            return ragged([x if isinstance(x, Scan) else self._scan(x, intake) for x in stored])
+        except ValueError as error:
+            raise errors.UserError(f"An example of the batch cannot be used: {error}.") from error
+
+    def segmented(self, forward: base.Forward, scan: Scan) -> np.ndarray:
+        """Each pixel's class, as an index."""
+        windows = patches.Windows(scan, self.patch)
+        return windows.mask(forward(windows))
+
+    def _values(self, indices: np.ndarray) -> np.ndarray:
+        values = self.coding.values
+        return np.array(values, np.result_type(*map(np.min_scalar_type, values)))[indices]
+
+    def predicted(self, forward: base.Forward, levels: Any) -> Any:
+        """Masks with the training masks' values: one array, or a list if their sizes differ."""
+        found = [self._values(self.segmented(forward, scan)) for scan in levels]
+        found = list(map(scans.unpacked, found)) if self.coding.palette == "colours" else found
+        return np.stack(found) if len({mask.shape for mask in found}) == 1 else found
+
+    def predicted_header(self, calibrated: bool) -> Sequence[str]:
+        return ("mask",)
+
+    def read_file(self, path: str, intake: base.Intake) -> tuple[scans.Stored, Scan]:
+        try:
+            return (stored := scans.read(path)), self._scan(stored, intake)
+        except errors.UserError:
+            raise
+        except ValueError as error:
+            raise errors.UserError(f"Cannot use {path}: {error}.") from error
+
+    def files_as_levels(self, paths: Sequence[str], intake: base.Intake) -> tuple[list[str], Any]:
+        return list(paths), ragged([self.read_file(path, intake)[1] for path in paths])
+
+    def drawn(self, forward: base.Forward, levels: Any) -> tuple[list[np.ndarray], str]:
+        pictures = [overlap.outlined(x, [self.segmented(forward, x)], self.first) for x in levels]
+        return pictures, self.legend
+
+    def predict_files(
+        self,
+        forward: base.Forward,
+        intake: base.Intake,
+        paths: Mapping[str, str],
+        out: str | None,
+        top_k: int | None,
+    ) -> Iterator[Sequence[str] | errors.UserError]:
+        if not out or top_k:
+            raise errors.UserError("This model writes masks. Give it --out=FOLDER, and no --top_k.")
+        owners: dict[str, str] = {}
+        for path, name in paths.items():
+            if (other := owners.setdefault(image_files.stem(name).casefold(), path)) != path:
+                raise errors.UserError(
+                    f"The masks of {other} and {path} would have one name. Predict them apart."
+                )
+        for path, name in paths.items():
+            try:
+                stored, scan = self.read_file(path, intake)
+            except errors.UserError as error:
+                yield error
+                continue
+            mask = self._values(self.segmented(forward, scan))
+            suffix, content = scans.encoded(mask, stored, self.coding.palette)
+            files.write_output(written := Path(out, image_files.stem(name) + suffix), content)
+            yield path, str(written)
+
+    def answers(
+        self, forward: base.Forward, split: Split, calibrated: bool, detail: base.Detail
+    ) -> Answers:
+        """Distances and pictures take time, and are left out of validation."""
+        classes, rows, whole = range(self.first, len(self.names)), [], detail >= base.Detail.usual
+        for scan, truth in zip(split.images[:], split.labels, strict=True):
+            mask = self.segmented(forward, scan)
+            measures = overlap.measured(truth, mask, classes, scan.spacing if whole else None)
+            rows.append((*measures, np.count_nonzero(mask == truth), np.count_nonzero(truth >= 0)))
+        names = (*_OVERLAPS, "right_pixels", "pixels")
+        columns = dict(zip(names, map(np.array, zip(*rows, strict=True)), strict=True))
+        shown = np.array(list(self._ranked(columns["dice"]).values()) if whole else [], int)
+        pictures = [
+            overlap.outlined(scan, [truth, self.segmented(forward, scan)], self.first)
+            for scan, truth in zip(split.images[shown], split.labels[shown], strict=True)
+        ]
+        return Answers(base.described(split) | columns, shown, np.array(pictures, np.uint8))
+
+    @staticmethod
+    def _of_cases(values: np.ndarray) -> np.ndarray:
+        with warnings.catch_warnings(action="ignore"):
+            return np.nanmean(values, 1)
+
+    def _ranked(self, dice: np.ndarray) -> dict[str, int]:
+        cases = self._of_cases(dice)
+        order = np.argsort(cases, kind="stable")[: max(np.isfinite(cases).sum(), 1)].tolist()
+        return {"best": order[-1], "median": order[len(order) // 2], "worst": order[0]}
+
+    def score(self, answers: Answers, config: ConfigDict, intervals: bool = True) -> Scores:
+        of_rows = functools.partial(_means, answers)
+        with warnings.catch_warnings(action="ignore"):  # A class may be in no example.
+            values = of_rows(np.arange(len(answers)))
+            ends = jackknife.intervals(of_rows, len(answers), answers.groups) if intervals else {}
+        ends = {k: x.clip(0, None if k == "hausdorff_95" else 1) for k, x in ends.items()}
+        scores = jackknife.as_scores(values, ends, self.names[self.first :], "classes")
+        for entry in scores["classes"]:
+            del entry["pixel_accuracy"]
+        return scores | {"examples": len(answers), "groups": base.group_count(answers)}
+
+    def as_result(self, scores: Scores, prefix: str) -> dict[str, Any]:
+        each = {f"{prefix}_{k}[{c['name']}]": c[k] for k in _OVERLAPS for c in scores["classes"]}
+        return super().as_result(scores, prefix) | {k: x for k, x in each.items() if x is not None}
+
+    def csv_columns(self, answers: Answers) -> dict[str, Any]:
+        return {
+            f"{metric}_{name}": answers[metric][:, i]
+            for i, name in enumerate(self.names[self.first :])
+            for metric in _OVERLAPS
+        }
+
+    def method(self, scores: Scores) -> list[str]:
+        return [
+            "Each metric is a class's mean over the examples, and then the mean over the classes"
+            f"{' other than the background' * self.first}. An example counts for a class that it "
+            "has or is given. Distances are in the files' units, or in pixels; a class that is in "
+            "only one of the two masks counts as the image's diagonal.",
+            *super().method(scores),
+        ]
+
+    def tables(self, scores: Scores, intervals: bool) -> dict[str, Table]:
+        return {"By class": jackknife.table("Class", scores["classes"], _OVERLAPS, intervals)}
+
+    @property
+    def legend(self) -> str:
+        names = enumerate(self.names[self.first :])
+        return errors.listed((f"{name} in {overlap.colour_of(i)}" for i, name in names), 8)
+
+    def tiles(self, answers: Answers) -> tuple[str, list[Tile]]:
+        """Of several folds' pictures, those nearest to the best, the median and the worst."""
+        cases, found = np.nan_to_num(self._of_cases(answers["dice"])), []
+        for rank, row in self._ranked(answers["dice"]).items():
+            i = np.abs(cases[answers.shown_rows] - cases[row]).argmin()
+            own = answers.shown_rows[i]
+            lines = [f"{rank}: Dice {cases[own]:.3f}", f"true, and predicted; {self.legend}"]
+            found.append(Tile(answers.shown_images[i], lines, answers["names"][own]))
+        return "Best, median and worst cases", found
