@@ -65,8 +65,9 @@ class Progress:
             if seconds > _LONG_RUN_SECONDS:
                 self._bar.clear()
                 log.warning(
-                    "The whole run will take about %s on this CPU. The configs cifar10_cpu and "
-                    "fashion_mnist_cpu are made for a laptop.",
+                    "The whole run will take about %s on this CPU. You can stop it at any time, "
+                    "and the same command resumes it. The papers' configs are made for a GPU; "
+                    "cifar10_cpu, fashion_mnist_cpu, custom and segment are sized for a laptop.",
                     duration(seconds),
                 )
 
