@@ -8,7 +8,9 @@ INSTALL ?= $(BIN)/python -m pip install --quiet
 quickstart: $(VENV)/installed
 	$(BIN)/python -m widecaps_jax.main --config=configs/quickstart.py
 
+# Many tests start the program, which would compile its source each time if no bytecode were kept.
 test: $(VENV)/installed-dev
+	$(BIN)/python -m compileall -q widecaps_jax
 	$(BIN)/python -m pytest -n 2 --dist worksteal
 
 # What another compiler, Python or JAX is likeliest to break.

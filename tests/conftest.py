@@ -2,6 +2,7 @@
 
 import gc
 import importlib.metadata
+import inspect
 import os
 import shutil
 import socket
@@ -30,6 +31,7 @@ settings.load_profile("quick")
 
 
 def pytest_unconfigure():
+    gc.freeze()  # Pytest is about to look for garbage, five times over.
     if _OWNS_CACHE:
         shutil.rmtree(os.environ["WIDECAPS_CACHE"], ignore_errors=True)
 
@@ -51,6 +53,28 @@ def _reports_only_if_read(request, monkeypatch):
     """Drawing one takes longer than a tiny run. Shared runs and subprocesses still have theirs."""
     if not request.node.get_closest_marker("reports"):
         monkeypatch.setattr("widecaps_jax.api.add_report", lambda *_: None)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _shared_programs():
+    """Tests share their compiled functions, as the runs of a study do."""
+    from widecaps_jax import compiled
+
+    with pytest.MonkeyPatch.context() as patch, compiled.sharing():
+        patch.setattr(compiled, "_MOST", 10**6)
+        yield
+
+
+@pytest.fixture(autouse=True)
+def _unshared_if_code_may_differ(request):
+    """A patch would not reach a program that was traced before it."""
+    from widecaps_jax import compiled
+
+    patches = "monkeypatch" in inspect.signature(request.function).parameters
+    is_apart = patches or request.node.get_closest_marker("unshared")
+    token = compiled._kept.set(None if is_apart else compiled._kept.get())
+    yield
+    compiled._kept.reset(token)
 
 
 @pytest.fixture(scope="session")

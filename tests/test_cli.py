@@ -10,7 +10,7 @@ import pytest
 
 import widecaps_jax
 from tests import helpers
-from tests.helpers import ROOT, train_flags
+from tests.helpers import BARE, ROOT, train_flags
 from widecaps_jax import main, text
 from widecaps_jax.commands import train
 from widecaps_jax.config import schema, values
@@ -118,7 +118,7 @@ def test_a_terminal_gets_a_bar(data_path, tmp_path):
         sys.executable,
         "-m",
         "widecaps_jax.main",
-        *train_flags(data_path, tmp_path, {"train.stop_after_steps": 4}),
+        *train_flags(data_path, tmp_path, BARE | {"train.stop_after_steps": 4}),
     ]
     subprocess.run(command, cwd=ROOT, stderr=theirs, check=True)
     shown = os.read(ours, 2**16).decode()

@@ -54,10 +54,7 @@ def test_a_search_in_a_pipeline_refits_and_pickles():
         preprocessing.StandardScaler(), micro(CapsuleRegressor, epochs=2)
     )
     rates = {"capsuleregressor__learning_rate": np.array([1e-4, 0.01])}
-    with compiled.sharing():
-        search = model_selection.GridSearchCV(steps, rates, cv=2, error_score="raise").fit(
-            x, x.mean(1)
-        )
+    search = model_selection.GridSearchCV(steps, rates, cv=2, error_score="raise").fit(x, x.mean(1))
     assert len(set(search.cv_results_["mean_test_score"])) == 2
     again = pickle.loads(pickle.dumps(search.best_estimator_))
     np.testing.assert_array_equal(again.predict(x), search.predict(x))

@@ -82,7 +82,6 @@ def rows_only(monkeypatch):
 
     monkeypatch.setattr("widecaps_jax.studies.runner.train", train)
     monkeypatch.setattr("widecaps_jax.studies.runner.costs", lambda _: {})
-    monkeypatch.setattr("jax.clear_caches", lambda: None)
 
 
 @pytest.mark.parametrize("named", [False, True])

@@ -8,6 +8,7 @@ import os
 import shutil
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import filelock
@@ -91,6 +92,15 @@ def test_a_kernel_library_that_was_cut_short_is_built_again(kept, cache, tmp_pat
     whole = library.read_bytes()
     library.write_bytes(whole[: int(kept * len(whole))])
     assert len(native._build(unit).read_bytes()) == len(whole)
+
+
+def test_runs_that_start_together_build_a_kernel_library_once(cache, tmp_path, monkeypatch):
+    (unit := tmp_path / "unit.cc").write_text("int answer() { return 42; }")
+    (script := tmp_path / "slow.sh").write_text(f'echo >> {tmp_path}/builds; sleep 0.3; c++ "$@"')
+    monkeypatch.setenv("CXX", f"sh {script}")
+    with ThreadPoolExecutor() as pool:
+        [library] = set(pool.map(native._build, [unit] * 3))
+    assert library.exists() and (tmp_path / "builds").read_text() == "\n"
 
 
 def test_a_damaged_compiled_program_is_replaced(tmp_path):

@@ -36,7 +36,7 @@ def test_a_failure_spares_the_rest_and_the_deadline_leaves_a_checkpoint(
 ):
     (tmp_path / "runs").mkdir()
     run = tmp_path / "run"
-    endless = {"train.epochs": 10**6, "train.checkpoint_every_steps": 10**8}
+    endless = helpers.BARE | {"train.epochs": 10**6, "train.checkpoint_every_steps": 10**8}
     stages = [
         reproduce.Stage("bad", ["no_such_module"], tmp_path / "bad.txt"),
         reproduce.Stage("good", ["platform"], tmp_path / "good.txt"),

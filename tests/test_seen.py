@@ -151,9 +151,8 @@ def with_copies(data_path, tmp_path, count):
 
 @pytest.mark.reports
 def test_a_given_test_split_stays_whole_with_a_few_copies_and_every_output_says_so(
-    cli, data_path, tmp_path, monkeypatch
+    cli, data_path, tmp_path
 ):
-    monkeypatch.setattr("jax.clear_caches", lambda: None)
     flags = train_flags(
         with_copies(data_path, tmp_path, 2), tmp_path / "sweep", {"train.epochs": 1}
     )

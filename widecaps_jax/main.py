@@ -229,6 +229,7 @@ def run_program() -> None:
     process.restart_with_huge_pages("widecaps_jax.main")
     if isinstance(sys.stdout, io.TextIOWrapper):  # A class's name must not crash an ASCII terminal.
         sys.stdout.reconfigure(errors="backslashreplace")
+    process.collect_garbage_seldom()
     process.keep_compiled_code()
     process.leave(main())
 

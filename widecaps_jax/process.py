@@ -1,6 +1,7 @@
 """Settings for a whole process, which the command line makes and a library must not."""
 
 import contextlib
+import gc
 import os
 import re
 import sys
@@ -25,6 +26,12 @@ def restart_with_huge_pages(module: str) -> None:
         if alone and "hugetlb" not in tunables and "[madvise]" in mode.read_text():
             setting = {"GLIBC_TUNABLES": f"{tunables}:glibc.malloc.hugetlb=1".lstrip(":")}
             os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], os.environ | setting)
+
+
+def collect_garbage_seldom() -> None:
+    """Imports and tracing make a million lasting objects, which each full collection goes over."""
+    young, middle, _ = gc.get_threshold()
+    gc.set_threshold(young, middle, 100)
 
 
 def keep_compiled_code() -> None:
@@ -56,4 +63,5 @@ def leave(status: int) -> None:
         sys.stdout.flush()
         sys.stderr.flush()
         os._exit(status)
+    gc.freeze()  # Or Python would look for garbage among them all as it ends.
     sys.exit(status)

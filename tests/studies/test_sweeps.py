@@ -12,7 +12,7 @@ from widecaps_jax.studies import grid, results, summary
 def test_a_killed_sweep_finishes_without_repeats_and_records_a_failure(cli, data_path, tmp_path):
     flags = [
         "sweep",
-        *helpers.train_flags(data_path, tmp_path),
+        *helpers.train_flags(data_path, tmp_path, helpers.BARE),
         "--over=train.batch_size=16,1000",
         "--over=seed=0,1",
     ]

@@ -30,7 +30,7 @@ linux_only = pytest.mark.skipif(sys.platform != "linux", reason="Uses prlimit or
 def test_a_signal_saves_the_current_step_and_a_second_process_is_refused(
     number, data_path, tmp_path, cli
 ):
-    flags = train_flags(data_path, tmp_path, ENDLESS)
+    flags = train_flags(data_path, tmp_path, helpers.BARE | ENDLESS)
     process = start(flags)
     try:
         wait_for(lambda: logged_steps(tmp_path), process)

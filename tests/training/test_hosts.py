@@ -4,7 +4,16 @@ import socket
 import jax
 import pytest
 
-from tests.helpers import assert_close, finish, logged_steps, start, train_flags, wait_for, weights
+from tests.helpers import (
+    BARE,
+    assert_close,
+    finish,
+    logged_steps,
+    start,
+    train_flags,
+    wait_for,
+    weights,
+)
 from widecaps_jax.training import hosts
 
 SHORT = {"train.epochs": 1, "augment.mixup": 1.0, "train.accumulation_steps": 2}
@@ -46,7 +55,7 @@ def test_every_layout_trains_to_the_same_weights(data_path, tmp_path, cli):
 
 @pytest.mark.parametrize("victim, how", [(0, "kill"), (1, "kill"), (1, "terminate")])
 def test_when_one_host_goes_the_other_exits(victim, how, data_path, tmp_path):
-    processes = two_hosts(train_flags(data_path, tmp_path, {"train.epochs": 100_000}))
+    processes = two_hosts(train_flags(data_path, tmp_path, BARE | {"train.epochs": 100_000}))
     try:
         wait_for(lambda: logged_steps(tmp_path), processes[0])
         getattr(processes[victim], how)()

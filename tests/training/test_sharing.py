@@ -1,12 +1,16 @@
 """The runs of a study share their compiled step, and still train as they would alone."""
 
+import dataclasses
+
 import pytest
 
 import widecaps_jax
-from tests.helpers import assert_close, micro, weights
+from tests.helpers import assert_close, micro, stripes, weights
 from widecaps_jax import compiled
+from widecaps_jax.runs.model import Model
 from widecaps_jax.training import experiment, steps
 
+pytestmark = pytest.mark.unshared
 OTHER_NUMBERS = {
     "seed": 5,
     "data.train_limit": 48,
@@ -27,6 +31,17 @@ def test_a_run_after_another_traces_nothing_and_ends_as_it_would_alone(
         monkeypatch.setattr(steps._Step, "__init__", None)
         widecaps_jax.train_and_evaluate(micro(data_path), tmp_path / "second")
     assert_close(weights(tmp_path / "second"), weights(trained), 0)
+
+
+def test_models_share_a_program_only_with_the_same_network_and_statistics(trained):
+    images, alone = stripes(4, 0)[0], widecaps_jax.load(trained)
+    other_mean = dataclasses.replace(alone.info, mean=[0.9])
+    with compiled.sharing():
+        first, second = widecaps_jax.load(trained), widecaps_jax.load(trained)
+        assert first._programs is second._programs
+        assert_close(second.logits(images), alone.logits(images), 0)
+        shifted = Model(alone.config, other_mean, alone.variables)
+        assert abs(shifted.logits(images) - alone.logits(images)).max() > 1e-3
 
 
 def programs_of(data_path, changes):

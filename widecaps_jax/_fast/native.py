@@ -18,6 +18,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
+import filelock
 import jax
 import jax.numpy as jnp
 import jaxlib
@@ -62,12 +63,15 @@ def _build(unit: Path) -> Path:
     identity = repr((command, sources, jaxlib.__version__, hardware.instruction_set()))
     digest = hashlib.sha256(identity.encode()).hexdigest()[:16]
     library = code_cache.folder("kernels") / f"{unit.stem}-{digest}.so"
-    if not _is_whole(library):
-        log.info("Compiling the CPU kernels in %s (once).", unit.name)
-        with files.atomic_path(library) as scratch:
-            arguments = [f"-I{jax.ffi.include_dir()}", unit, "-o", scratch]
-            subprocess.run([*command, *map(str, arguments)], check=True, capture_output=True)
-            files.write_text(library.with_suffix(".sha256"), _checksum(scratch))
+    if _is_whole(library):
+        return library
+    log.info("Compiling the CPU kernels in %s (once).", unit.name)
+    with filelock.FileLock(library.with_suffix(".lock"), mode=0o600):
+        if not _is_whole(library):  # Another process may have built it meanwhile.
+            with files.atomic_path(library) as scratch:
+                arguments = [f"-I{jax.ffi.include_dir()}", unit, "-o", scratch]
+                subprocess.run([*command, *map(str, arguments)], check=True, capture_output=True)
+                files.write_text(library.with_suffix(".sha256"), _checksum(scratch))
     return library
 
 

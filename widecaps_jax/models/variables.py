@@ -23,6 +23,12 @@ def _init(net: nn.Module, image_shape: tuple[int, ...], key: jax.Array) -> tuple
 
 def shapes(net: nn.Module, image_shape: tuple[int, ...]) -> tuple[Output, Variables]:
     """The shapes of the output for one image, and of the variables. Computes nothing."""
+    found = compiled.shared((shapes, net, image_shape), lambda: traced_shapes(net, image_shape))
+    return jax.tree.map(lambda x: x, found)  # A copy, which the caller may change.
+
+
+def traced_shapes(net: nn.Module, image_shape: tuple[int, ...]) -> tuple[Output, Variables]:
+    """As `shapes`, but the modules are always called."""
     return jax.eval_shape(lambda: _init(net, image_shape, jax.random.key(0)))
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from jax.typing import ArrayLike
 from ml_collections import ConfigDict
 
-from widecaps_jax import devices, errors, files
+from widecaps_jax import compiled, devices, errors, files
 from widecaps_jax.config import build, values
 from widecaps_jax.data import Split, batches
 from widecaps_jax.layers import Output
@@ -25,6 +25,19 @@ from widecaps_jax.targets.base import Detail, Intake
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+
+def _apply(network: nn.Module, info: DataInfo, variables: Variables, pixels: jax.Array) -> Output:
+    output: Any = network.apply(variables, info.normalized(pixels))
+    return output
+
+
+class _Programs:
+    """Compiled functions of the variables and a batch of levels."""
+
+    def __init__(self, network: nn.Module, info: DataInfo) -> None:
+        outputs = jax.jit(lambda variables, images: _apply(network, info, variables, images / 255))
+        self.outputs, self.logits = outputs, jax.jit(lambda *given: outputs(*given).classes.logit)
 
 
 class Model:
@@ -99,7 +112,7 @@ class Model:
     def quiet(self) -> "Model":
         """The same model, for images that are meant to be unlike the training images."""
         twin = object.__new__(Model)
-        vars(twin).update(vars(self), warns=False, _logits=self._logits)
+        vars(twin).update(vars(self), warns=False, _programs=self._programs)
         return twin
 
     @property
@@ -131,16 +144,12 @@ class Model:
             attacked = jnp.clip(pixels + 0.03 * jnp.sign(jax.grad(loss)(pixels)), 0, 1)
             ```
         """
-        output: Any = self.network.apply(variables, self.info.normalized(pixels))
-        return output
+        return _apply(self.network, self.info, variables, pixels)
 
     @functools.cached_property
-    def _outputs(self) -> Callable[..., Output]:
-        return jax.jit(lambda variables, images: self.apply(variables, images / 255))
-
-    @functools.cached_property
-    def _logits(self) -> Callable[..., jax.Array]:
-        return jax.jit(lambda *given: self._outputs(*given).classes.logit)
+    def _programs(self) -> _Programs:
+        key = (_Programs, self.network, tuple(self.info.mean), tuple(self.info.std))
+        return compiled.shared(key, lambda: _Programs(self.network, self.info))
 
     def levels(self, images: Any) -> Any:
         """Stored values, as the network's levels from 0 to 255."""
@@ -163,7 +172,7 @@ class Model:
             if warning and not self._has_warned:  # Once for a series of such batches.
                 caveat(warning)
             self._has_warned = bool(warning)
-        for logits in self._batches(self._logits, images):
+        for logits in self._batches(self._programs.logits, images):
             yield logits / (self.temperature or 1)
 
     def predict(self, images: ArrayLike) -> np.ndarray:
@@ -227,7 +236,7 @@ class Model:
         and, past the first, `logit` and `coupling`. `.classes` is the last of them after `.gate`.
         """
         levels = self._of_one_size(images)
-        return devices.joined(list(self._batches(self._outputs, levels)), len(levels))
+        return devices.joined(list(self._batches(self._programs.outputs, levels)), len(levels))
 
     def decode(self, poses: ArrayLike, labels: ArrayLike | None = None) -> jax.Array:
         """The images, in 0..1, that the decoder makes of class poses. It can be differentiated.

@@ -199,8 +199,7 @@ def prepare(
         code[own_code.NETWORK] = own_code.of_network(network, info.input_shape)
     else:
         raise errors.UserError(f"network must be a Flax linen module, not {network!r}.")
-    with memory.output_sizes() as sizes:
-        output, shapes = variables.shapes(network, info.input_shape)
+    output, shapes, sizes = memory.shapes_and_sizes(network, info.input_shape)
     _check_batch(config, info.epoch)
     recipe = recipes.build_recipe(config, info.epoch // config.train.batch_size, dataset, target)
     at_once = config.train.batch_size // config.train.accumulation_steps // jax.device_count()

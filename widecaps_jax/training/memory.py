@@ -11,8 +11,9 @@ import flax.linen as nn
 import jax
 import psutil
 
-from widecaps_jax import devices, errors
-from widecaps_jax.models.variables import Variables
+from widecaps_jax import compiled, devices, errors
+from widecaps_jax.layers import Output
+from widecaps_jax.models.variables import Variables, traced_shapes
 
 
 def _bytes(tree: object) -> int:
@@ -20,9 +21,10 @@ def _bytes(tree: object) -> int:
     return sum(math.prod(x.shape) * x.dtype.itemsize for x in arrays)
 
 
-@contextlib.contextmanager
-def output_sizes() -> Iterator[dict[str, int]]:
-    """Notes the bytes of the largest array that each module gives within the block."""
+def shapes_and_sizes(
+    network: nn.Module, image_shape: tuple[int, ...]
+) -> tuple[Output, Variables, dict[str, int]]:
+    """`variables.shapes`, and the bytes of the largest array that each module gives."""
     sizes: dict[str, int] = {}
 
     def note(call: Callable[..., Any], args: Any, kwargs: Any, context: Any) -> Any:
@@ -31,8 +33,11 @@ def output_sizes() -> Iterator[dict[str, int]]:
             sizes[".".join(context.module.path) or "the network"] = max(map(_bytes, leaves))
         return output
 
-    with nn.intercept_methods(note):
-        yield sizes
+    def traced() -> tuple[Output, Variables, dict[str, int]]:
+        with nn.intercept_methods(note):
+            return *traced_shapes(network, image_shape), sizes
+
+    return compiled.shared((shapes_and_sizes, network, image_shape), traced)
 
 
 def _host_limits() -> Iterator[int]:
