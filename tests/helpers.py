@@ -16,9 +16,9 @@ CLASS_NAMES = ["<script>", "$x_1$", "=1+1"]
 STEPS = 24  # Of the micro config on the stripes.
 # Long enough to learn. Saving as often as the micro config does would take most of the time.
 LONGER = {"train.epochs": 12, "train.checkpoint_every_steps": 1000, "train.log_every_steps": 20}
+NO_STAGES = {"model.depths": (), "model.widths": (), "model.strides": ()}
 # For tests of processes, each of which has to trace and compile its own step.
-BARE = {"model.depths": (), "model.widths": (), "model.strides": (), "augment.shift": 0}
-BARE |= {"model.attention_capsules": False, "model.routing": "uniform"}
+BARE = NO_STAGES | {"model.attention_capsules": False, "model.routing": "uniform"}
 
 
 def stripes(count, seed):

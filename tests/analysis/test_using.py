@@ -211,10 +211,8 @@ def test_exported_files_hold_the_model_and_its_names(cli, trained, model, tmp_pa
 @pytest.mark.parametrize("routing", [*sorted(set(registry.BUILT_IN) - {"fm", "uniform"}), "none"])
 def test_every_router_exports_to_onnx(routing, model):
     hidden = {"model.hidden_types": (2,), "model.hidden_kernels": (3,), "model.share_votes": True}
-    assert (
-        export.export(variant(model, {"model.routing": routing, **hidden}), as_onnx=True).difference
-        < 1e-4
-    )
+    subject = variant(model, {"model.routing": routing, **hidden, **helpers.NO_STAGES})
+    assert export.export(subject, as_onnx=True).difference < 1e-4
 
 
 def test_an_export_that_differs_is_not_written(cli, trained, tmp_path, monkeypatch):

@@ -3,7 +3,7 @@ import numpy as np
 import optax
 import pytest
 
-from tests.helpers import assert_close, normal, shaken
+from tests.helpers import NO_STAGES, assert_close, normal, shaken
 from widecaps_jax import UserError, losses, ops
 from widecaps_jax.config import adapt, build, load_config, loading, updated
 from widecaps_jax.layers import capsules
@@ -60,6 +60,7 @@ def test_every_router_fits_convolutional_and_dense_layers_and_every_parameter_le
 ):
     hidden = {"model.hidden_types": (3, 5), "model.hidden_kernels": (3, 0), "model.votes": "matrix"}
     config = updated(config, {"model.routing": routing, **hidden, "model.decoder_widths": (8,)})
+    config = updated(config, {} if routing in ("fm", "none") else NO_STAGES)
     network, images, labels = build.build_network(config, 4), normal(6, 8, 8, 2), np.arange(6) % 4
     variables = shaken(shapes(network, (8, 8, 2))[1])
 

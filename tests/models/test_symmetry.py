@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import widecaps_jax
-from tests.helpers import ROOT, assert_close, micro, normal, shaken
+from tests.helpers import NO_STAGES, ROOT, assert_close, micro, normal, shaken
 from widecaps_jax import UserError, layers, models, ops, routing
 from widecaps_jax.analysis import explanation
 from widecaps_jax.config import adapt, build, values
@@ -20,9 +20,8 @@ from widecaps_jax.targets.label_sets import LabelSets
 
 P4, P4M = ops.Group("p4"), ops.Group("p4m")
 MINE = f"{ROOT}/experiments/my_router.py"
-HEAD = {"model.depths": (), "model.widths": (), "model.strides": ()}
 STAGES = {"model.depths": (1, 1), "model.widths": (8, 12), "model.strides": (1, 2)}
-HIDDEN = {**HEAD, "model.hidden_types": (4,), "model.hidden_kernels": (3,)}
+HIDDEN = {**NO_STAGES, "model.hidden_types": (4,), "model.hidden_kernels": (3,)}
 STRIDED = {**HIDDEN, "model.hidden_strides": (2,)}
 ADAPTED = {"model.stem_strides": None, "model.strides": None, "model.primary_stride": None}
 
@@ -95,7 +94,7 @@ def test_windows_lie_symmetrically_and_are_as_many_as_without_a_symmetry(padding
         ("p4m", 21, {**STAGES, "model.stem_strides": (2,)}),
         ("p4", 26, {**STAGES, **ADAPTED, "model.block": "basic", "model.stem_norm": True}),
         ("p4m", 28, {**STAGES, "model.block": "preactivation", "model.primary_stride": 4}),
-        ("p4", 32, {**HEAD, "model.padding": "VALID", "model.stem_strides": (3,)}),
+        ("p4", 32, {**NO_STAGES, "model.padding": "VALID", "model.stem_strides": (3,)}),
     ],
 )
 def test_a_turn_leaves_the_logits_and_permutes_the_poses(symmetry, side, changes):
@@ -105,18 +104,22 @@ def test_a_turn_leaves_the_logits_and_permutes_the_poses(symmetry, side, changes
 @pytest.mark.parametrize(
     "symmetry, router, changes",
     [
-        ("p4m", "fm_original", {**HEAD, "model.hidden_types": (8,), "model.hidden_raw_pose": True}),
+        (
+            "p4m",
+            "fm_original",
+            {**NO_STAGES, "model.hidden_types": (8,), "model.hidden_raw_pose": True},
+        ),
         ("p4", "dynamic", {**STRIDED, "model.hidden_padding": "SAME", "model.share_votes": True}),
-        ("p4m", "uniform", {**HEAD, "model.votes": "vector", "model.decoder_widths": (8,)}),
+        ("p4m", "uniform", {**NO_STAGES, "model.votes": "vector", "model.decoder_widths": (8,)}),
         ("p4", "em", {**STRIDED, "model.primary_norm": "capsule"}),
         ("p4m", "self", {**HIDDEN, "model.primary_activation": "gate"}),
         ("p4", "capsnet", {**HIDDEN, "model.routing_options.leaky": True}),
-        ("p4", "inverted_dot", {**HEAD, "model.stem_widths": (), "model.stem_strides": ()}),
+        ("p4", "inverted_dot", {**NO_STAGES, "model.stem_widths": (), "model.stem_strides": ()}),
         ("p4", "attention", HIDDEN),
         ("p4m", f"{MINE}:route", HIDDEN),
-        ("p4", f"{MINE}:Tempered", HEAD),
-        ("p4m", "none", HEAD),
-        ("p4m", "none", {**HEAD, "model.control": "matched"}),
+        ("p4", f"{MINE}:Tempered", NO_STAGES),
+        ("p4m", "none", NO_STAGES),
+        ("p4m", "none", {**NO_STAGES, "model.control": "matched"}),
     ],
 )
 def test_every_router_and_control_keeps_the_symmetry(symmetry, router, changes):
@@ -124,7 +127,7 @@ def test_every_router_and_control_keeps_the_symmetry(symmetry, router, changes):
 
 
 def test_several_labels_and_their_separate_pictures_keep_it():
-    network = network_for("p4", 8, {**HEAD, "model.decoder_widths": (8,)}, multilabel=True)
+    network = network_for("p4", 8, {**NO_STAGES, "model.decoder_widths": (8,)}, multilabel=True)
     assert_symmetric(network, 8)
     decoder, poses, parts = layers.Decoder((), (8, 8, 1), "p4"), normal(2, 3, 16), np.eye(3)[None]
     run = jax.jit(lambda poses: decoder.init_with_output(jax.random.key(0), poses, parts)[0])

@@ -45,19 +45,8 @@ def test_a_signal_saves_the_current_step_and_a_second_process_is_refused(
 
 
 def test_killed_runs_end_with_the_unbroken_runs_weights(data_path, tmp_path):
-    flags = [
-        f"--config={helpers.MICRO}",
-        f"--config.data.path={data_path}",
-        "--config.train.epochs=8",
-    ]
-    command = [
-        sys.executable,
-        "-m",
-        "experiments.kill_and_resume",
-        "--kills=2",
-        f"--workdir={tmp_path}",
-        *flags,
-    ]
+    flags = train_flags(data_path, tmp_path, helpers.BARE | {"train.epochs": 8})
+    command = [sys.executable, "-m", "experiments.kill_and_resume", "--kills=2", *flags]
     done = subprocess.run(
         command,
         cwd=helpers.ROOT,

@@ -138,9 +138,8 @@ def _tie(config: ConfigDict, key: str, reference: FieldReference) -> None:
     path, _, name = key.rpartition(".")
     section = config[path] if path else config
     if reference.get() == section[name]:  # Not so if two names of one value were changed apart.
-        with section.unlocked():
-            del section[name]
-            section[name] = reference
+        del section[name]
+        section[name] = reference
 
 
 def updated(config: ConfigDict | Mapping[str, object], changes: Mapping[str, object]) -> ConfigDict:
@@ -155,9 +154,10 @@ def updated(config: ConfigDict | Mapping[str, object], changes: Mapping[str, obj
     followed = {key: reference.get() for key, reference in references.items()}
     for key, value in (flatten(config) | flatten(followed) | changes).items():
         _set(result, key, _checked(key, value))
-    for key, reference in references.items():
-        _tie(result, key, reference)
-    return _opened(result)  # Tying locks all that is under a section.
+    with result.unlocked():
+        for key, reference in references.items():
+            _tie(result, key, reference)
+    return _opened(result)  # Locking it again has locked those sections too.
 
 
 def names_pretrained_backbone(config: ConfigDict) -> bool:
