@@ -3,6 +3,7 @@ import time
 import pytest
 
 from experiments import reproduce
+from experiments.benchmark import windows
 from tests import helpers
 from widecaps_jax.studies import results
 
@@ -15,6 +16,13 @@ def test_a_smoke_run_of_one_row_writes_its_results(tmp_path, capsys, monkeypatch
     [row] = results.read_rows(folder / "results.csv")
     assert (row["variant"], row["steps"]) == ("starcaps_mnist", "4")
     assert len(next(folder.glob("curve-*.csv")).read_text().splitlines()) == 2
+
+
+@pytest.mark.unshared
+def test_the_benchmark_times_a_step_on_its_noise(capsys):
+    windows.run(["uniform"], rounds=1, batch=12)
+    name, *figures = capsys.readouterr().out.splitlines()[-1].strip("| ").split(" | ")
+    assert name == "uniform" and len(figures) == 5 and float(figures[-1]) > 0
 
 
 @pytest.mark.parametrize(

@@ -33,7 +33,7 @@ def _parser() -> argparse.ArgumentParser:
     loop.add_argument("spec", metavar="config")
     loop.add_argument("path", nargs="?")
     parts.add_parser("commands", help="start-up and prediction times")
-    libraries = parts.add_parser("libraries", help="the figures of docs/libraries.md")
+    libraries = parts.add_parser("libraries", help="the figures of docs/contributing.md")
     libraries.add_argument("names", nargs="+", choices=["flags", "muon", "tensorboard", "onnx"])
     return parser
 

@@ -1,4 +1,4 @@
-"""The figures of docs/libraries.md: where our own code stands in for a library's, and why."""
+"""The figures of docs/contributing.md: where our own code stands in for a library's, and why."""
 
 import collections
 import importlib.metadata

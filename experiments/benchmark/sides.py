@@ -2,19 +2,16 @@
 
 import contextlib
 import functools
-import tempfile
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 
-from experiments.benchmark import plain_flax, timing, torch_twin
-from widecaps_jax import devices
-from widecaps_jax.config import load_config, updated
+from experiments.benchmark import noise, plain_flax, timing, torch_twin
+from widecaps_jax import devices, hardware
+from widecaps_jax.config import updated
 from widecaps_jax.training.calls import Calls
-from widecaps_jax.training.experiment import prepare
 from widecaps_jax.training.steps import Steps
 
 Work = dict[str, Callable[[], Any]]  # "training" and "inference", each `timing.CALLS` times.
@@ -24,19 +21,10 @@ class Case:
     """A config's network under SGD, and one batch of noise."""
 
     def __init__(self, spec: str, batch: int) -> None:
-        self.pixels = np.random.default_rng(0).integers(0, 256, (batch, 32, 32, 3), np.uint8)
-        self.labels = np.arange(batch) % 10
-        with tempfile.TemporaryDirectory() as folder:
-            path, x, y = Path(folder, "noise.npz"), self.pixels, self.labels
-            np.savez(path, x_train=x, y_train=y, x_test=x, y_test=y)
-            changes = {
-                "data.path": str(path),
-                "train.batch_size": batch,
-                "optimizer.name": "sgd",
-                "optimizer.learning_rate": 1e-3,
-                "loss.label_smoothing": 0,
-            }
-            self.experiment = prepare(updated(load_config(spec), changes))
+        sgd = {"optimizer.name": "sgd", "optimizer.learning_rate": 1e-3, "loss.label_smoothing": 0}
+        self.experiment = noise.experiment_of(spec, batch, sgd)
+        train = self.experiment.dataset.train
+        self.pixels, self.labels = np.asarray(train.images), train.labels.astype(np.int64)
         self.images = np.asarray(self.experiment.info.normalized(self.pixels / 255))
 
     def tensors(self) -> list[torch.Tensor]:
@@ -96,13 +84,16 @@ def _torch(
 _PLAIN_FLAX = functools.partial(_ours, layers=plain_flax.plain_layers)
 _ON_A_CPU = {
     "ours": _ours,
-    "ours, bfloat16": functools.partial(_ours, dtype="bfloat16"),
     "torch eager": _torch,
-    "torch eager, autocast": functools.partial(_torch, autocast=True),
     "torch.compile": functools.partial(_torch, compiled=True),
-    "torch.compile, autocast": functools.partial(_torch, compiled=True, autocast=True),
     "plain Flax": _PLAIN_FLAX,
 }
+if hardware.has_bfloat16():  # Elsewhere that type is emulated, and only slower.
+    _ON_A_CPU |= {
+        "ours, float32": functools.partial(_ours, dtype="float32"),
+        "torch eager, autocast": functools.partial(_torch, autocast=True),
+        "torch.compile, autocast": functools.partial(_torch, compiled=True, autocast=True),
+    }
 _ON_A_GPU = {  # All in bfloat16.
     "ours": _ours,
     "torch eager": functools.partial(_torch, autocast=True),

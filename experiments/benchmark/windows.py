@@ -1,21 +1,18 @@
 """A training step of STAR-Caps' network on CIFAR-10, with each router in its three layers."""
 
-import functools
-import tempfile
 import time
 from collections.abc import Callable
-from pathlib import Path
 
 import jax
 import numpy as np
 
+from experiments.benchmark import noise
 from widecaps_jax import devices, hardware, ops
-from widecaps_jax.config import load_config, updated
 from widecaps_jax.models.variables import initial_variables
 from widecaps_jax.routing import registry
 from widecaps_jax.studies.typeset import markdown
 from widecaps_jax.training.calls import Calls
-from widecaps_jax.training.experiment import Experiment, prepare
+from widecaps_jax.training.experiment import Experiment
 from widecaps_jax.training.steps import Steps
 
 
@@ -38,18 +35,13 @@ def _step(experiment: Experiment, kernels: str) -> tuple[Callable[[], float], in
     return seconds, memory
 
 
-def run(names: list[str], rounds: int) -> None:
+def run(names: list[str], rounds: int, batch: int = 128) -> None:
     header = ["Router", "ms", "MB", "Plain XLA, ms", "Plain XLA, MB", "Faster by"]
     print(f"{hardware.describe()}; jax {jax.__version__}.\n\n{markdown([header])}", end="")
-    with tempfile.TemporaryDirectory() as folder:
-        x = np.random.default_rng(0).integers(0, 256, (128, 32, 32, 3), np.uint8)
-        y, path = np.arange(128) % 10, Path(folder, "noise.npz")
-        np.savez(path, x_train=x, y_train=y, x_test=x, y_test=y)
-        changed = functools.partial(updated, load_config("starcaps_cifar10"))
-        for name in names or registry.BUILT_IN:
-            experiment = prepare(changed({"data.path": str(path), "model.routing": name}))
-            timers, sizes = zip(*(_step(experiment, k) for k in ("native", "xla")), strict=True)
-            ours, plain = np.array([[timer() for timer in timers] for _ in range(rounds)]).T
-            cells = (1e3 * np.median(ours), sizes[0] / 1e6, 1e3 * np.median(plain), sizes[1] / 1e6)
-            line = [name, *(f"{cell:,.0f}" for cell in cells), f"{np.median(plain / ours):.1f}"]
-            print(markdown([header, line]).splitlines()[-1], flush=True)
+    for name in names or registry.BUILT_IN:
+        experiment = noise.experiment_of("starcaps_cifar10", batch, {"model.routing": name})
+        timers, sizes = zip(*(_step(experiment, k) for k in ("native", "xla")), strict=True)
+        ours, plain = np.array([[timer() for timer in timers] for _ in range(rounds)]).T
+        cells = (1e3 * np.median(ours), sizes[0] / 1e6, 1e3 * np.median(plain), sizes[1] / 1e6)
+        line = [name, *(f"{cell:,.0f}" for cell in cells), f"{np.median(plain / ours):.1f}"]
+        print(markdown([header, line]).splitlines()[-1], flush=True)
