@@ -35,7 +35,7 @@ _CLAIMS = {
     "protocol_rotated": ("rotated",),
     "protocol_affine": ("shifted", "affine"),
     "protocol_overlap": ("both", "found"),
-    "protocol_attacks": ("fgsm",),
+    "protocol_attacks": ("fgsm", "attacked"),
     "protocol_shots10": ("shots10",),
     "protocol_shots100": ("shots100",),
     "protocol_shots": ("shots10", "shots100"),
