@@ -5,9 +5,10 @@ import dataclasses
 import pytest
 
 import widecaps_jax
-from tests.helpers import assert_close, micro, stripes, weights
+from tests.helpers import BARE, assert_close, micro, stripes, weights
 from widecaps_jax import compiled
 from widecaps_jax.runs.model import Model
+from widecaps_jax.studies import crossval
 from widecaps_jax.training import experiment, steps
 
 pytestmark = pytest.mark.unshared
@@ -42,6 +43,13 @@ def test_models_share_a_program_only_with_the_same_network_and_statistics(traine
         assert_close(second.logits(images), alone.logits(images), 0)
         shifted = Model(alone.config, other_mean, alone.variables)
         assert abs(shifted.logits(images) - alone.logits(images)).max() > 1e-3
+
+
+def test_the_folds_of_a_cross_validation_have_one_step(data_path, tmp_path, monkeypatch):
+    made, make = [], steps._Programs
+    monkeypatch.setattr(steps, "_Programs", lambda *given: made.append(given) or make(*given))
+    crossval.train(micro(data_path, BARE | {"data.folds": 2, "train.epochs": 1}), tmp_path)
+    assert len(made) == 1 and len(crossval.Folds(tmp_path).results) == 2
 
 
 def programs_of(data_path, changes):

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 from ml_collections import ConfigDict
 
-from widecaps_jax import errors
+from widecaps_jax import compiled, errors
 from widecaps_jax.config import values
 from widecaps_jax.log import log
 from widecaps_jax.runs import datasets, outcomes
@@ -48,6 +48,7 @@ def _check(config: ConfigDict, workdir: Path) -> None:
         )
 
 
+@compiled.sharing()
 def train(config: ConfigDict, workdir: Path) -> None:
     """Finished folds are skipped, and an unfinished one resumes."""
     count = config.data.folds or DEFAULT_FOLDS
