@@ -6,16 +6,13 @@ from typing import Any
 from widecaps_jax import text
 from widecaps_jax.data import leaks
 from widecaps_jax.data.dataset import Dataset
-
-
-def _times(shape: Sequence[int]) -> str:
-    return "×".join(map(str, shape))
+from widecaps_jax.units import times
 
 
 def _pixels(dataset: Dataset) -> list[str]:
     if not (stock := dataset.stock):
         return []
-    sizes = " to ".join(map(_times, dict.fromkeys([stock.smallest, stock.largest])))
+    sizes = " to ".join(map(times, dict.fromkeys([stock.smallest, stock.largest])))
     stored = (
         f"Stored, in a sample: {sizes}, with values from {stock.values[0]:g} to {stock.values[1]:g}"
     )
@@ -41,9 +38,7 @@ def summary(dataset: Dataset) -> dict[str, Any]:
 def headline(dataset: Dataset) -> str:
     sizes = ", ".join(f"{len(split):,} {name}" for name, split in dataset.splits.items())
     about = "about " * (dataset.train.images.dtype == object)
-    return (
-        f"Data: {dataset.format}; {sizes} {dataset.noun} of {about}{_times(dataset.image_shape)}."
-    )
+    return f"Data: {dataset.format}; {sizes} {dataset.noun} of {about}{times(dataset.image_shape)}."
 
 
 def describe(dataset: Dataset, labels: Sequence[str] = ()) -> list[str]:

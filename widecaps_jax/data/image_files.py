@@ -18,6 +18,7 @@ SUFFIXES = (
     *(".png", ".jpg", ".jpeg", ".bmp", ".webp", ".tif", ".tiff", ".gif", ".jp2"),
     *(".ppm", ".pgm", ".pbm", ".pnm", ".heic", ".heif", ".avif", *dicom.SUFFIXES, *nifti.SUFFIXES),
 )
+PHOTOS = (".jpg", ".jpeg")
 OTHER_VOLUMES = (".nrrd", ".mha", ".mhd", ".mgz")
 AS_NIFTI = "Save volumes as NIfTI files or as NumPy arrays"
 _TIFF, _HEIC = rb"II[*+]\0|MM\0[*+]", rb"....ftyp(hei[cxms]|hev[cx])"
@@ -32,6 +33,11 @@ _PHOTOMETRIC, _NO_DATA = 262, 42113
 def stem(name: str) -> str:
     """A file's path without its extension."""
     return posixpath.splitext(name[:-3] if name[-7:].lower() == ".nii.gz" else name)[0]
+
+
+def own_stem(name: str) -> str:
+    """A file's name without its folders and its extension."""
+    return stem(name.rpartition("/")[2])
 
 
 def values_of(picture: Picture) -> np.ndarray:

@@ -62,7 +62,7 @@ def _in_paths(paths: list[str]) -> Iterator[Found]:
 
 def _families(paths: list[str]) -> Iterator[Found]:
     """`img7.png` with `img7_flipped.png`, and `01L.jpg` with `01R.jpg`."""
-    stems = [image_files.stem(path.rpartition("/")[2]) for path in paths]
+    stems = [image_files.own_stem(path) for path in paths]
     bases = [
         stem if (cut := _ENDING.sub("", stem)) == stem else _ENDING.sub("", cut) for stem in stems
     ]

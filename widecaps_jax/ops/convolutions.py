@@ -49,8 +49,9 @@ def conv(
     relu: bool = False,
 ) -> FeatureMap:
     """A convolution in the type of x, then the bias, and then the ReLU if it is asked for."""
-    options = {"stride": stride, "padding": padding, "dilation": dilation, "relu": relu}
-    return conv_and_moments(x, kernel, bias, **options)[0]  # type: ignore[arg-type]
+    return conv_and_moments(
+        x, kernel, bias, stride=stride, padding=padding, dilation=dilation, relu=relu
+    )[0]
 
 
 def conv_transposed(x: FeatureMap, kernel: Kernel, stride: int = 2) -> FeatureMap:

@@ -100,11 +100,8 @@ class Comparison:
     def overview(self, name: str | None = None, keys: Sequence[str] = HEADLINE) -> list[list[str]]:
         """The rows on these scores, and then the differences of the row `name`."""
         scores = [SCORES[key] for key in keys]
-        rows = [
-            row
-            for row in self._losses
-            if row not in protocol.ROWS or any(row in protocol.rows_for(s.task) for s in scores[:1])
-        ]
+        ours = protocol.rows_for(scores[0].task)
+        rows = [row for row in self._losses if row in ours or row not in protocol.ROWS]
         lines = [[row, *(self._cell(row, score) for score in scores)] for row in rows]
         if name:
             lines += [

@@ -60,6 +60,9 @@ class Metric(NamedTuple):
     def between(self, ends: Sequence[float] | None) -> str:
         return " to ".join(map(self.shown, ends)) if ends else "–"
 
+    def with_interval(self, value: float | None, ends: Sequence[float] | None) -> str:
+        return self.shown(value) + (f" ({self.between(ends)})" if ends else "")
+
 
 class Tile(NamedTuple):
     """An example's picture, what is said beneath it, and its name."""

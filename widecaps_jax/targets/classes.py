@@ -24,7 +24,6 @@ if TYPE_CHECKING:
 
 _LISTED = 30
 _CLASS_MEANS = ("balanced_accuracy", "auc", "average_precision", "f1")
-_OF_POSITIVE_CLASS = ("sensitivity", "specificity")
 _COLUMNS = ("labels", "predicted", "probabilities", "confidence", "rank")
 
 
@@ -44,7 +43,7 @@ def balanced(counts: np.ndarray) -> np.ndarray:
 
 def _without_class_means(result: dict[str, Any]) -> dict[str, Any]:
     """For a fold that lacks a class: a mean over fewer classes is not the other folds' metric."""
-    names = _CLASS_MEANS + _OF_POSITIVE_CLASS * ("positive_class" not in result)
+    names = _CLASS_MEANS + evaluation.OF_POSITIVE * ("positive_class" not in result)
     keys = {f"test_{name}{end}" for name in names for end in ("", "_low", "_high")}
     return {key: value for key, value in result.items() if key not in keys}
 

@@ -43,10 +43,8 @@ def table(
     title: str, entries: list[Scores], metrics: Mapping[str, Metric], intervals: bool
 ) -> Table:
     def cell(entry: Scores, name: str) -> str:
-        ends = intervals and entry["intervals"].get(name)
-        return metrics[name].shown(entry[name]) + (
-            f" ({metrics[name].between(ends)})" if ends else ""
-        )
+        ends = entry["intervals"].get(name) if intervals else None
+        return metrics[name].with_interval(entry[name], ends)
 
     rows = [[entry["name"], *(cell(entry, name) for name in metrics)] for entry in entries]
     return [[title, *(metric.title for metric in metrics.values())], *rows]

@@ -5,7 +5,8 @@ import re
 from typing import NamedTuple
 
 from widecaps_jax import errors
-from widecaps_jax.data import image_files, naming
+from widecaps_jax.data import naming
+from widecaps_jax.data.image_files import PHOTOS, own_stem
 from widecaps_jax.data.options import Choice, ReadOptions, glob_for, question
 
 _MASK = re.compile(
@@ -13,17 +14,12 @@ _MASK = re.compile(
 )
 _IMAGE = re.compile(r"images?|imgs?|volumes?|scans?|jpegimages|inputs?|photos?|raw")
 _DECATHLON = {"tr": "train", "ts": "test"}
-_PHOTOS = (".jpg", ".jpeg")
 
 
 class Pair(NamedTuple):
     image: str
     mask: str
     split: str | None
-
-
-def _stem(name: str) -> str:
-    return image_files.stem(name.rpartition("/")[2])
 
 
 def _folder_words(name: str) -> list[str]:
@@ -62,13 +58,13 @@ def _says_mask(name: str) -> bool:
 def _masks_among(names: list[str]) -> list[str]:
     if (called := list(filter(_says_mask, names))) and len(called) < len(names):
         return called
-    stems = set(map(_stem, names))
-    photos = {_stem(name) for name in names if name.lower().endswith(_PHOTOS)}
+    stems = set(map(own_stem, names))
+    photos = {own_stem(name) for name in names if name.lower().endswith(PHOTOS)}
     return [
         name
         for name in names
-        if not stems.isdisjoint(_shorter(_stem(name)))
-        or (_stem(name) in photos and not name.lower().endswith(_PHOTOS))
+        if not stems.isdisjoint(_shorter(own_stem(name)))
+        or (own_stem(name) in photos and not name.lower().endswith(PHOTOS))
     ]
 
 
@@ -76,12 +72,12 @@ def _owners(images: list[str], masks: list[str]) -> dict[str, list[str]]:
     """Each image's masks. Of images with one name, a mask goes to that of its own folders."""
     by_key, found = collections.defaultdict(list), collections.defaultdict(list)
     for image in images:
-        by_key[_key(_stem(image))].append(image)
+        by_key[_key(own_stem(image))].append(image)
     for mask in masks:
-        keys = map(_key, [_stem(mask), *_shorter(_stem(mask))])
+        keys = map(_key, [own_stem(mask), *_shorter(own_stem(mask))])
         alike = next(filter(None, map(by_key.get, keys)), [])
         alike = [image for image in alike if _split(mask) in (None, _split(image))]
-        alike = [image for image in alike if _stem(image) == _stem(mask)] or alike
+        alike = [image for image in alike if own_stem(image) == own_stem(mask)] or alike
         distances = {image: len(_home(image) ^ _home(mask)) for image in alike}
         nearest = [image for image in alike if distances[image] == min(distances.values())]
         if len(nearest) > 1:
@@ -99,7 +95,7 @@ def _which_mask(image: str, masks: list[str], options: ReadOptions) -> errors.Us
         folder, _, name = mask.rpartition("/")
         if len({other.rpartition("/")[0] for other in masks}) > 1:
             return folder.rpartition("/")[2]
-        return "*" + name.removeprefix(_stem(image))
+        return "*" + name.removeprefix(own_stem(image))
 
     choices = [
         Choice({"exclude": (*options.exclude, *(glob(m) for m in masks if m != mask))}, mask)

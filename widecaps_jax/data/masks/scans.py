@@ -14,6 +14,7 @@ from widecaps_jax import errors
 from widecaps_jax.data import decode, image_files, nifti
 from widecaps_jax.data.binary import open_file
 from widecaps_jax.data.readers import containers
+from widecaps_jax.units import times
 
 COLOUR = 2**24  # A mask's colour counts as this plus 0xRRGGBB. A grey is its own level.
 
@@ -96,10 +97,6 @@ def read_mask(path: str, by_colour: bool = False) -> Stored:
     return stored._replace(values=whole if whole.dtype.kind in "iu" else whole.astype(np.int32))
 
 
-def _times(shape: tuple[int, ...]) -> str:
-    return "×".join(map(str, shape))
-
-
 def beside(image: Stored, mask: Stored, names: tuple[str, str]) -> np.ndarray:
     """The image's values with their bands last, if it lies on the mask."""
     values, grid = image.values, mask.values.shape
@@ -109,7 +106,7 @@ def beside(image: Stored, mask: Stored, names: tuple[str, str]) -> np.ndarray:
     if values.shape[:-1] != grid:
         own = image.values.shape if image.is_bare else values.shape[:-1]
         raise errors.UserError(
-            f"The image {names[0]} is {_times(own)}, and its mask {names[1]} is {_times(grid)}. "
+            f"The image {names[0]} is {times(own)}, and its mask {names[1]} is {times(grid)}. "
             f"{remedy}"
         )
     if image.volume and mask.volume:
@@ -132,7 +129,7 @@ def for_model(values: np.ndarray, shape: tuple[int, ...], is_bare: bool) -> np.n
     is_picture = values.ndim == 3 and {values.shape[-1], shape[-1]} == {1, 3}
     if values.ndim != len(shape) or (values.shape[-1] != shape[-1] and not is_picture):
         raise ValueError(
-            f"it is {_times(values.shape)}, and the model takes {len(shape) - 1} axes of space "
+            f"it is {times(values.shape)}, and the model takes {len(shape) - 1} axes of space "
             f"with {shape[-1]} channel(s)"
         )
     return (

@@ -25,7 +25,7 @@ TITLES = {
     "all_labels_found": "All labels found",
 }
 _LARGEST_DENSE = 5000
-_OF_POSITIVE = ("sensitivity", "specificity")
+OF_POSITIVE = ("sensitivity", "specificity")
 
 
 def top_k_accuracy(scores: np.ndarray, labels: np.ndarray, k: int) -> float:
@@ -131,7 +131,7 @@ def score(found: Predictions, positive_class: str | None = None, intervals: bool
             overall |= _calibration(found, found.probabilities) if found.calibrated else {}
             overall |= _labels_found(found, found.probabilities) if found.multilabel else {}
         ends_of_each, ends = intervals_of(found, each, overall) if intervals else ({}, {})
-    for name in _OF_POSITIVE:
+    for name in OF_POSITIVE:
         if positive is not None:
             overall[name] = each[name][positive]
             ends |= {name: ends_of_each[name][positive]} if intervals else {}
@@ -174,7 +174,7 @@ def as_result(scores: Scores, prefix: str) -> dict[str, Any]:
     """
     figures = [(name, name, scores) for name in TITLES]
     if lacks_positive_class(scores):
-        figures += [(f"{n}[{c['name']}]", n, c) for n in _OF_POSITIVE for c in scores["classes"]]
+        figures += [(f"{n}[{c['name']}]", n, c) for n in OF_POSITIVE for c in scores["classes"]]
     result = {}
     for key, name, source in figures:
         if source.get(name) is not None:

@@ -20,8 +20,8 @@ _BY_CLASS = {
 
 def class_table(scores: Scores, intervals: bool = False) -> Table:
     def cell(entry: Scores, name: str) -> str:
-        metric, ends = _BY_CLASS[name], intervals and entry["intervals"].get(name)
-        return metric.shown(entry[name]) + (f" ({metric.between(ends)})" if ends else "")
+        ends = entry["intervals"].get(name) if intervals else None
+        return _BY_CLASS[name].with_interval(entry[name], ends)
 
     rows = [
         [entry["name"], f"{entry['examples']:,}", *(cell(entry, name) for name in _BY_CLASS)]

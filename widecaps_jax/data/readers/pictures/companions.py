@@ -10,7 +10,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from widecaps_jax.data import decode, image_files, naming
+from widecaps_jax.data import decode, naming
+from widecaps_jax.data.image_files import PHOTOS, own_stem
 from widecaps_jax.data.source import Source
 
 _MASK = "masks?|segmentations?|trimaps?|annotations?|gt|truth|groundtruth|labels?|superpixels"
@@ -18,7 +19,6 @@ _MASK_ENDING = re.compile(rf"(.+?)[ _.-]+({_MASK}|seg)([ _-]?\d+)?", re.I)
 _MASK_HINT = re.compile(rf"[ _.-]({_MASK}|seg)")  # Much quicker to look for.
 _IMAGE_WORDS = {"image", "images", "img", "imgs", "jpegimages", "input", "photos", "rgb", "frames"}
 _COMPARED_FILES = 8
-_PHOTOS = (".jpg", ".jpeg")
 
 
 def by_folder(images: Sequence[str]) -> dict[str, list[str]]:
@@ -83,14 +83,10 @@ def _has_few_colours(path: str) -> bool:
     return bool(np.sort(counts)[-4:].sum() > 0.8 * counts.sum())
 
 
-def _stem(image: str) -> str:
-    return image_files.stem(image.rpartition("/")[2])
-
-
 def _under_the_same_name(source: Source, images: Sequence[str]) -> list[str]:
     """`x.png` beside the photograph `x.jpg`, if such files look like masks."""
-    photos = {image[: image.rfind(".")] for image in images if image.lower().endswith(_PHOTOS)}
-    twins = [i for i in images if i[: i.rfind(".")] in photos and not i.lower().endswith(_PHOTOS)]
+    photos = {image[: image.rfind(".")] for image in images if image.lower().endswith(PHOTOS)}
+    twins = [i for i in images if i[: i.rfind(".")] in photos and not i.lower().endswith(PHOTOS)]
     sample = [source.locate(twin) for twin in twins[:: len(twins) // _COMPARED_FILES + 1]]
     return twins if 2 * sum(map(_has_few_colours, sample)) > len(sample) else []
 
@@ -102,18 +98,18 @@ def masks(source: Source, images: Sequence[str]) -> list[str]:
     """
     folders = by_folder(images)
     suspects = (image for image in images if _MASK_HINT.search(image.lower()))
-    endings = {image: m[1] for image in suspects if (m := _MASK_ENDING.fullmatch(_stem(image)))}
+    endings = {image: m[1] for image in suspects if (m := _MASK_ENDING.fullmatch(own_stem(image)))}
     if not endings and not any(map(mask_names, folders)):
         return _under_the_same_name(source, images)
     homes: dict[str, dict[str, None]] = collections.defaultdict(dict)
     for image in images:
         if image not in endings:
-            homes[_stem(image)][image.rpartition("/")[0]] = None
+            homes[own_stem(image)][image.rpartition("/")[0]] = None
     found: list[str] = []
     for folder, files in folders.items():
         own, twins = mask_names(folder), {}
         for image in files if own else filter(endings.__contains__, files):
-            near = homes.get(endings.get(image) or _stem(image), {})
+            near = homes.get(endings.get(image) or own_stem(image), {})
             others = (home for home in near if image in endings or mask_names(home) < own)
             twins[image] = folder if image in endings and folder in near else next(others, None)
         if any(home == folder for home in twins.values()):  # The masks lie among their images.
