@@ -2,7 +2,7 @@
 
 widecaps --config=configs/fashion_mnist.py
 
-Takes the variants of cifar10.py.
+Takes the variants of cifar10.py, and short: the recipe of fast in 30 epochs, which a CPU can train.
 """
 
 from ml_collections import ConfigDict
@@ -16,9 +16,11 @@ _FAST = {
     "augment.cutout": 12,
     "train.epochs": 100,
 }
+_SHORT = {**_FAST, "train.epochs": 30, "train.batch_size": 256}
+# Each as a variant of cifar10.py, and what differs from that.
+_OWN = {"fast": ("fast", _FAST), "short": ("fast", _SHORT), "capsnet": ("capsnet_mnist", {})}
 
 
 def get_config(variant: str = "") -> ConfigDict:
-    changes = {"data.name": "fashion_mnist", **(_FAST if variant == "fast" else {})}
-    variant = "capsnet_mnist" if variant == "capsnet" else variant
-    return updated(load_config(f"cifar10:{variant}"), changes)
+    base, changes = _OWN.get(variant, (variant, {}))
+    return updated(load_config(f"cifar10:{base}"), {"data.name": "fashion_mnist", **changes})

@@ -3,6 +3,7 @@
 PUBLISHED = {
     "cifar10:fast": "96.01",
     "cifar10": "96.01",
+    "fashion_mnist:short": "95.59",
     "fashion_mnist:fast": "95.59",
     "starcaps_mnist": "99.59",
     "fashion_mnist": "95.59",
