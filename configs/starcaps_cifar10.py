@@ -1,16 +1,43 @@
-"""STAR-Caps {32,8,8,8,10} on CIFAR-10. Needs a GPU.
+"""STAR-Caps {32,8,8,8,10} on CIFAR-10. It takes minutes on a GPU, and hours on a CPU.
 
 widecaps --config=starcaps_cifar10
-widecaps --config=starcaps_cifar10:separate_weights
+widecaps --config=starcaps_cifar10:no_router
 
-Takes sizes and ablations as starcaps_mnist.py does.
+Takes sizes and ablations as starcaps_mnist.py does. The variant plain has that config's layers and
+recipe. It sets no option of the router, so it also takes any other model.routing.
 """
 
 from ml_collections import ConfigDict
 
 from widecaps_jax.config import default_config, presets, updated
 
+# What the paper leaves open, as it did best on validation images.
+_FOR_PHOTOGRAPHS = {
+    **presets.MUON,
+    "model.stem_kernel": 3,
+    "model.stem_strides": (1,),
+    "model.primary_kernel": 3,
+    "model.primary_stride": 2,
+    "model.primary_relu": True,
+    "model.class_kernel": 3,
+    "model.routing_options.offsets": 2.0,
+    "model.routing_options.pose_norm": True,
+    "model.routing_options.sharpness": 8.0,
+    "model.routing_options.gate_units": 2,
+    "optimizer.adam_learning_rate": 0.03,
+    "optimizer.weight_decay": 0.02,
+    "optimizer.warmup_fraction": 0.02,
+    "augment.shift": 2,
+    "train.epochs": 40,
+}
+
 
 def get_config(variant: str = "") -> ConfigDict:
-    changes = {**presets.STARCAPS, **presets.starcaps_sizes(32, 8, 8, 8), "data.name": "cifar10"}
-    return updated(default_config(), changes | presets.starcaps_variant(variant))
+    is_plain = "plain" in variant.replace(" ", "").split(",")
+    changes = {
+        **presets.STARCAPS,
+        **presets.starcaps_sizes(32, 8, 8, 8),
+        **({} if is_plain else _FOR_PHOTOGRAPHS),
+        "data.name": "cifar10",
+    }
+    return updated(default_config(), changes | presets.starcaps_variant(variant, plain={}))

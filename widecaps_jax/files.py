@@ -24,6 +24,14 @@ def lacks_room(error: BaseException | None) -> bool:
     return error is not None and lacks_room(error.__cause__)
 
 
+def is_failed_write(error: OSError, folder: Path) -> bool:
+    """Whether the error is about this folder. A write to a file that is open names no path."""
+    if not isinstance(error.filename, str | Path):
+        return error.errno in (*NO_ROOM, errno.EIO)
+    path, folder = Path(error.filename).absolute(), folder.absolute()
+    return path.is_relative_to(folder) or folder.is_relative_to(path)
+
+
 def cache_folder(name: str) -> Path:
     """A subfolder of `$WIDECAPS_CACHE`, or else of the platform's cache folder."""
     root = os.environ.get("WIDECAPS_CACHE") or platformdirs.user_cache_dir("widecaps_jax")

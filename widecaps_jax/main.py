@@ -16,7 +16,7 @@
   crossval --config=... [--folds=5] [--workdir=DIR] [--json]
   sweep --config=... --over=KEY=A,B ... --workdir=DIR [--baseline=A]
   equivariance --workdir=DIR [--baseline=DIR]
-  attack --model=MODEL --epsilon=E [--steps=20] [--source=MODEL] [--json]
+  attack --model=MODEL --epsilon=E [--steps=100] [--source=MODEL] [--json]
   compare --router=SPEC --workdir=DIR [--data=DIR] [--quick | --smoke]
                                         your router on every task, beside our stored rows
 

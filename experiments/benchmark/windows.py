@@ -39,7 +39,7 @@ def run(names: list[str], rounds: int, batch: int = 128) -> None:
     header = ["Router", "ms", "MB", "Plain XLA, ms", "Plain XLA, MB", "Faster by"]
     print(f"{hardware.describe()}; jax {jax.__version__}.\n\n{markdown([header])}", end="")
     for name in names or registry.BUILT_IN:
-        experiment = noise.experiment_of("starcaps_cifar10", batch, {"model.routing": name})
+        experiment = noise.experiment_of("starcaps_cifar10:plain", batch, {"model.routing": name})
         timers, sizes = zip(*(_step(experiment, k) for k in ("native", "xla")), strict=True)
         ours, plain = np.array([[timer() for timer in timers] for _ in range(rounds)]).T
         cells = (1e3 * np.median(ours), sizes[0] / 1e6, 1e3 * np.median(plain), sizes[1] / 1e6)

@@ -22,7 +22,8 @@ def parameters(spec, shape, changes=None, classes=10):
     [
         ("cifar10", (32, 32, 3), {}, 1_476_122),
         ("quickstart", (28, 28, 1), {}, 68_298),
-        ("starcaps_cifar10", (32, 32, 3), {}, 91_696),
+        ("starcaps_cifar10", (32, 32, 3), {}, 99_648),
+        ("starcaps_cifar10:plain", (32, 32, 3), {}, 91_696),
         ("fashion_mnist:capsnet", (28, 28, 1), {}, 8_215_728),  # Published: 8.2 M.
         ("fashion_mnist:capsnet", (28, 28, 1), {"model.decoder_widths": ()}, 6_804_384),  # 6.8 M.
         ("cifar10:fm_resnet", (32, 32, 3), {}, 903_760),  # As in the authors' code.

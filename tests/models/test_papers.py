@@ -44,7 +44,7 @@ def test_the_u_net_is_a_control_of_the_same_size(shape):
     ("config", "network", "shape"),
     [
         (load_config("cifar10"), models.WideCaps(10), (8, 8, 3)),
-        (load_config("starcaps_cifar10"), models.StarCaps(10), (16, 16, 3)),
+        (load_config("starcaps_cifar10:plain"), models.StarCaps(10), (16, 16, 3)),
         (updated(load_config("cifar10"), presets.CAPSNET), models.CapsNet(10), (20, 20, 1)),
     ],
     ids=["widecaps", "starcaps", "capsnet"],

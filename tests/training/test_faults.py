@@ -16,6 +16,7 @@ from tests import helpers
 from tests.helpers import STEPS, finish, logged_steps, start, train_flags, wait_for, weights
 from widecaps_jax.config import updated
 from widecaps_jax.runs import checkpoints
+from widecaps_jax.runs.run_folder import RunFolder
 from widecaps_jax.training import run
 
 ENDLESS = {
@@ -111,6 +112,15 @@ def test_a_read_only_folder(run_copy, data_path):
         start(train_flags(data_path, run_copy, {"train.epochs": 5}), prefix=unprivileged), 2
     )
     assert "Cannot write to the run folder" in err and "Permission denied" in err
+
+
+@pytest.mark.parametrize(
+    "error", [OSError("libtorch.so: cannot open"), PermissionError(13, "Denied", "/data/scan.png")]
+)
+def test_the_run_folder_is_not_blamed_for_an_error_elsewhere(tmp_path, error):
+    with pytest.raises(OSError) as raised, RunFolder(tmp_path).writing():
+        raise error
+    assert raised.value is error
 
 
 @linux_only

@@ -95,7 +95,8 @@ def after_steps(config, count):
     state = devices.replicate(step.initial_state(initial_variables(prepared.network, (8, 8, 1), 0)))
     source = batches.TrainingBatches(prepared.dataset.train, config.train.batch_size, 0)
     for i in range(count):
-        given, (state, metrics) = state, step.train(state, devices.shard(source.at(i)))
+        batch = devices.shard(source.at(i))
+        given, (state, metrics) = state, step.programs.train(step.numbers, state, batch)
         assert given.step.is_deleted()  # Donated.
     return devices.unreplicate((state, metrics))
 

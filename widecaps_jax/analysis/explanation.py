@@ -32,7 +32,7 @@ def is_additive(model: Model) -> bool:
     network = model.network
     if not isinstance(network, CapsuleNetwork) or network.router is None or network.hidden:
         return False
-    if network.readout or len(model.image_shape) != 3:
+    if network.readout or network.class_kernel or len(model.image_shape) != 3:
         return False
     gives_shares = registry.resolve(network.router).trait("coupling_means") == SHARES
     return gives_shares and model.config.model.attention_gates != "activation"

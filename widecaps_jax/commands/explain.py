@@ -13,12 +13,8 @@ def run(
 ) -> None:
     found = list(common.input_files(paths))
     explanation.check_count(len(found))
-    if Path(out).suffix.lower() != ".png" or Path(out).resolve() in [
-        Path(p).resolve() for p in found
-    ]:
-        raise errors.UserError(
-            f"--out must name a .png file that is not one of the images, not {out}."
-        )
+    if Path(out).suffix.lower() != ".png":
+        raise errors.UserError(f"--out must name a .png file, not {out}.")
     trained = load(model, routing=routing, trust_code=trust_code)
     names, levels = trained.target.files_as_levels(found, trained.intake)
     titles = [text.one_line(Path(name).name) for name in names]

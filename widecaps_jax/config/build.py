@@ -174,6 +174,7 @@ def build_network(
             norm=m.primary_norm,
             squash=m.primary_squash,
             activation=m.primary_activation,
+            relu=m.primary_relu,
         ),
         transform=layers.VoteTransform(
             dim=m.capsule_dim,
@@ -198,6 +199,7 @@ def build_network(
         control=m.control,
         symmetry=m.symmetry,
         class_votes=m.class_votes,
+        class_kernel=m.class_kernel,
         crop=m.crop,
         standardize=m.standardize,
         parts=2 if config.data.task == "overlap" else 1,

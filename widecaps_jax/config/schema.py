@@ -7,8 +7,9 @@ ROUTING_OPTIONS = "model.routing_options"  # A section whose keys only the route
 NETWORK_OPTIONS = "model.network_options"  # Likewise, for the fields of `model.network`.
 OPEN_SECTIONS = (ROUTING_OPTIONS, NETWORK_OPTIONS)
 ROUTER_OPTIONS = (  # For hints.
-    *("attention", "cosine", "iterations", "leaky", "learned_norm", "noise", "raw_pose", "router"),
-    *("separate_weights", "sharpness", "variance_floor", "width", "zero_start"),
+    *("attention", "cosine", "gate_units", "iterations", "leaky", "learned_norm", "noise"),
+    *("offsets", "pose_norm", "raw_pose", "router", "separate_weights", "sharpness"),
+    *("variance_floor", "width", "zero_start"),
 )
 
 OPTIONS: dict[str, Option] = {

@@ -40,6 +40,7 @@ class PrimaryCapsules(nn.Module):
         symmetry: That of the features. `types` then counts every orientation, and is rounded up.
         activation: The squashed pose's `"length"`, or a `"gate"`: a convolution of its own, with
             batch norm and a sigmoid.
+        relu: Whether a ReLU follows the convolution, after any norm over its channels.
     """
 
     types: int = 4
@@ -51,6 +52,7 @@ class PrimaryCapsules(nn.Module):
     squash: bool = True
     symmetry: str | None = None
     activation: str = "length"
+    relu: bool = False
 
     @nn.compact
     def __call__(self, x: FeatureMap, train: bool = False) -> Capsules:
@@ -64,6 +66,7 @@ class PrimaryCapsules(nn.Module):
             norm=self.norm == "channels",
             bias=self.norm == "none",
             symmetry=self.symmetry,
+            relu=self.relu,
             name="conv",
         )
         y = ops.at_least_float32(conv(x, train))

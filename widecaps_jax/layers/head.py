@@ -52,6 +52,13 @@ def without_grid(routed: Routed) -> Routed:
     return jax.tree.map(lambda x: x.squeeze(tuple(range(1, routed.logit.ndim - 1))), routed)
 
 
+def over_windows(routed: Routed, given: str) -> Routed:
+    """The mean over a grid of the poses and of what the router gives. It has no one coupling."""
+    grid = tuple(range(1, routed.logit.ndim - 1))
+    make = Routed.from_logit if given == "logit" else Routed.from_activation
+    return make(routed.pose.mean(grid), getattr(routed, given).mean(grid))
+
+
 class HiddenLayer(NamedTuple):
     """The sizes of a `CapsuleLayer` between the primary and the class capsules."""
 
@@ -106,6 +113,8 @@ class CapsuleHead(nn.Module):
             for a turned image, and the poses move by `ops.Group.permute`.
         class_votes: If False, children vote for the classes with their poses as they are. For a
             router such as `"self"`, whose logits do not read the votes.
+        class_kernel: Above 0, the class capsules are formed in every window of this side, and then
+            averaged. Their weights then do not depend on the size of the image.
     """
 
     num_classes: int
@@ -118,6 +127,7 @@ class CapsuleHead(nn.Module):
     scale_votes: bool | None = None
     symmetry: str | None = None
     class_votes: bool = True
+    class_kernel: int = 0
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "router", registry.resolve(self.router))
@@ -146,10 +156,12 @@ class CapsuleHead(nn.Module):
             grid = hidden(grid, train)
             layers[f"hidden{i}"] = grid
         votes = self.transform if self.class_votes else VoteTransform(kind="none", parent=None)
-        last = layer(self.num_classes, router, transform=votes, oriented=False, name="classes")
-        routed = last(grid, train)
-        classes = layers["classes"] = without_grid(routed)
+        last = functools.partial(layer, transform=votes, oriented=False, name="classes")
+        routed = last(self.num_classes, router, self.class_kernel)(grid, train)
+        given = router.trait("gives")
+        classes = over_windows(routed, given) if self.class_kernel else without_grid(routed)
+        layers["classes"] = routed if self.class_kernel else classes
         if self.attention is None:
             return Output(classes, layers)
-        classes, gate = self.attention(classes, router.trait("gives"))
+        classes, gate = self.attention(classes, given)
         return Output(classes, layers, gate)

@@ -93,6 +93,7 @@ class CapsuleNetwork(nn.Module):
     standardize: bool = False
     parts: int = 1
     readout: layers.Readout | None = None
+    class_kernel: int = 0
 
     def __post_init__(self) -> None:
         router = None if self.router == registry.NO_CAPSULES else self.router
@@ -177,6 +178,7 @@ class CapsuleNetwork(nn.Module):
             scale_votes=self.scale_votes,
             symmetry=self.symmetry,
             class_votes=self.class_votes,
+            class_kernel=self.class_kernel,
         )
         nn.share_scope(self, head)  # Its layers' weights lie beside the backbone's.
         output = self._answer(head.capsules(x, train))

@@ -73,8 +73,8 @@ class Router(nn.Module):
     Weights that it makes with `per_pair`, `per_parent` and `per_number` are shared as a model's
     symmetry demands.
 
-    It tells the rest of the network about itself by these attributes. A routing function sets
-    them with `declares`.
+    It tells the rest of the network about itself by these attributes, which may be properties. A
+    routing function sets them with `declares`.
 
     Attributes:
         loss: The name of the loss to train with, unless the config names another.

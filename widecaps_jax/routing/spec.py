@@ -38,7 +38,9 @@ class RouterSpec:
         return self.target if inspect.isclass(self.target) else type(self.target)
 
     def trait(self, name: str) -> Any:
-        """What the router declares, or else `Router`'s default."""
+        """What the router declares, or else `Router`'s default. A property sees the options."""
+        if isinstance(getattr(self._kind, name, None), property):
+            return getattr(self._module(parent=None), name)
         return getattr(self.target, name, getattr(base.Router, name))
 
     @property
@@ -66,8 +68,11 @@ class RouterSpec:
         """A new module, which has weights of its own."""
         if not self.is_module:
             return _FunctionRouter(self.target, self.options, name="router")
+        return self._module(name="router")
+
+    def _module(self, **where: Any) -> nn.Module:
         make = self.target.copy if isinstance(self.target, nn.Module) else self.target
-        return make(**dict(self.options), name="router")
+        return make(**dict(self.options), **where)
 
 
 def check_options(router: RouterSpec) -> None:

@@ -18,7 +18,6 @@ from widecaps_jax.ops import grid
 from widecaps_jax.ops.norm import BatchNorm
 from widecaps_jax.routing import base
 
-_GATE_UNITS = 4
 _OPEN = 3.0  # A gate's initial logit: open 95% of the time under the noise.
 
 
@@ -31,6 +30,10 @@ def straight_through_gate(logits: Array, key: Array | None = None) -> Array:
         logits += jax.random.logistic(key, logits.shape)  # The difference of two Gumbel draws.
     soft = nn.sigmoid(logits)
     return (logits > 0) + (soft - jax.lax.stop_gradient(soft))
+
+
+def _parents(pose: base.Poses, gates: base.PerPair | None) -> base.Routed:
+    return base.Routed.from_activation(pose, nn.sigmoid(pose).mean(-1), gates)
 
 
 @jax.jit
@@ -61,7 +64,7 @@ def straight_through_routing(
     denominator = ops.weighted_sum(delta, jnp.sum(a, window))
     any_open = denominator > base.TINY
     pose = jnp.where(any_open, numerator / jnp.where(any_open, denominator, 1), 0)
-    return base.Routed.from_activation(pose, nn.sigmoid(pose).mean(-1), delta)
+    return _parents(pose, delta)
 
 
 class GridConv(nn.Module):
@@ -109,13 +112,15 @@ class AttentionEstimators(nn.Module):
 class GateLogits(nn.Module):
     """Two dense layers for each pair, from the mean attention at each window position."""
 
+    units: int
+
     @nn.compact
     def __call__(self, x: Float[Array, "batch pairs positions"]) -> Float[Array, "batch pairs"]:
         pairs, positions = x.shape[1:]
-        shape = (pairs, positions, _GATE_UNITS)
+        shape = (pairs, positions, self.units)
         first = self.param("first", nn.initializers.normal(positions**-0.5), shape)
-        first_bias = self.param("first_bias", nn.initializers.zeros, (pairs, _GATE_UNITS))
-        last = self.param("last", nn.initializers.normal(0.1), (pairs, _GATE_UNITS))
+        first_bias = self.param("first_bias", nn.initializers.zeros, (pairs, self.units))
+        last = self.param("last", nn.initializers.normal(0.1), (pairs, self.units))
         last_bias = self.param("last_bias", nn.initializers.constant(_OPEN), (pairs,))
         hidden = nn.leaky_relu(ops.grouped_product(x, first) + first_bias)
         return jnp.sum(hidden * last, -1) + last_bias
@@ -129,42 +134,65 @@ class StarRouter(base.Router):
         separate_weights: A vote weight for each child and parent, not one for each child.
         attention: False weighs all votes alike; the gates then read the votes themselves.
         width: Channels inside an estimator.
+        gate_units: Hidden units of the network that opens a gate.
         noise: Whether training adds Gumbel noise to the gates.
+        offsets: Above 0, the votes' norm has a shift for each position of the window, which starts
+            with this deviation. All parents average the same votes, so without it they start alike.
+        pose_norm: Batch norm on each number of each parent's pose, before its activation.
+        sharpness: Above 0, it gives a logit, which is this multiple of the mean of sigmoid(P).
     """
 
-    loss: ClassVar[str] = "spread"
-    gives: ClassVar[str] = "activation"
     coupling_means: ClassVar[str] = "open gates"
     router: bool = True
     separate_weights: bool = False
     attention: bool = True
     width: int = 4
+    gate_units: int = 4
     noise: bool = True
+    offsets: float = 0.0
+    pose_norm: bool = False
+    sharpness: float = 0.0
+
+    @property
+    def gives(self) -> str:  # type: ignore[override]
+        return "logit" if self.sharpness else "activation"
+
+    @property
+    def loss(self) -> str:  # type: ignore[override]
+        return "cross_entropy" if self.sharpness else "spread"
 
     @property
     def vote_per_parent(self) -> bool:
         return self.separate_weights
 
-    @nn.compact
-    def __call__(self, votes: base.Votes, children: base.Children, train: bool) -> base.Routed:
-        *leading, _, voted_for, dim = votes.shape
-        types, positions, parents = children.types, children.positions, children.parents
+    @nn.nowrap
+    def _check(self, children: base.Children, dim: int) -> None:
         if math.isqrt(dim) ** 2 != dim:
             raise errors.UserError(
                 f"The router 'star' needs a square pose, and model.capsule_dim={dim} is no square."
             )
-        if self.width < 1:
-            raise errors.UserError(
-                f"The router 'star' needs a width of 1 or more, not {self.width}."
-            )
+        for name, least in {"width": 1, "gate_units": 1, "offsets": 0, "sharpness": 0}.items():
+            if not (value := getattr(self, name)) >= least:
+                raise errors.UserError(
+                    f"The router 'star' needs a {name} of {least} or more, not {value}."
+                )
         if symmetry := children.orbits.group.name:
             raise errors.UserError(
                 f"The router 'star' cannot keep the symmetry {symmetry}: its estimators have their "
                 "own weights for each position of a window, and convolve over the pose, whose rows "
                 "a turn permutes. Choose another model.routing, or leave model.symmetry unset."
             )
+
+    @nn.compact
+    def __call__(self, votes: base.Votes, children: base.Children, train: bool) -> base.Routed:
+        *leading, _, voted_for, dim = votes.shape
+        types, positions, parents = children.types, children.positions, children.parents
+        self._check(children, dim)
         batch, pairs = math.prod(leading), types * parents
         votes = base.checked(votes).reshape(batch, positions, types * voted_for, dim)
+        if self.offsets:
+            init = nn.initializers.normal(1)
+            votes += self.offsets * self.param("vote_bias", init, (positions, 1, dim))
         if self.attention:
             estimators = AttentionEstimators(pairs, self.width, name="estimators")
             votes, attention, evidence = estimators(votes, train)
@@ -174,7 +202,7 @@ class StarRouter(base.Router):
             attention = jnp.ones_like(votes)
         shape = (batch, types, parents, dim)
         if self.router:
-            logits = GateLogits(name="gates")(evidence).reshape(shape[:3])
+            logits = GateLogits(self.gate_units, name="gates")(evidence).reshape(shape[:3])
             key = self.make_rng("routing") if train and self.noise else None
         else:
             logits, key = jnp.ones(shape[:3], votes.dtype), None
@@ -182,6 +210,13 @@ class StarRouter(base.Router):
         routed = straight_through_routing(
             votes.reshape(shape), attention.reshape(shape), logits, key
         )
+        if self.pose_norm:
+            moments = jnp.stack([routed.pose, jnp.square(routed.pose)]).mean(1) if train else None
+            scale, shift = BatchNorm((parents, dim), name="pose_norm")(moments)
+            routed = _parents(routed.pose * scale + shift, routed.coupling)
+        if self.sharpness:
+            logit = self.sharpness * routed.activation
+            routed = base.Routed.from_logit(routed.pose, logit, routed.coupling)
         self.sow("diagnostics", "open_gates", routed.coupling.mean())
         routed = routed._replace(coupling=jnp.tile(routed.coupling, (1, positions, 1)))
         return jax.tree.map(lambda x: x.reshape(*leading, *x.shape[1:]), routed)

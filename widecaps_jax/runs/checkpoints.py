@@ -3,6 +3,7 @@
 They do not depend on the number of devices or hosts. Only the first host reads or writes them.
 """
 
+import errno
 import shutil
 import zlib
 from pathlib import Path
@@ -114,7 +115,7 @@ class Checkpoints:
             _write(self.folder, step, {**arrays, _CHECKSUM: np.array(checksum(arrays), np.uint32)})
             files.sync(*(path for path in (self.folder / str(step)).rglob("*") if path.is_file()))
         except ValueError as error:  # How TensorStore reports a failed write.
-            raise OSError(str(error).split(" [")[0]) from error
+            raise OSError(errno.EIO, str(error).split(" [")[0]) from error
         finally:
             shutil.rmtree(scratch, ignore_errors=True)
 

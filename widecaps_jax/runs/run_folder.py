@@ -236,6 +236,8 @@ class RunFolder:
                 f"Another process is training in {self.path}. Stop it, or choose another --workdir."
             ) from error
         except OSError as error:
+            if not files.is_failed_write(error, self.path):
+                raise
             raise errors.UserError(
                 f"Cannot write to the run folder {self.path}: {error.strerror or error}. "
                 "Earlier checkpoints are whole. "

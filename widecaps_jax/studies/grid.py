@@ -69,10 +69,11 @@ def digest(value: Any) -> str:
 
 
 def _config_digest(config: ConfigDict, but: Collection[str] = ()) -> str:
-    """Of every key that can change the result, at its default or not."""
-    return digest(
-        [x for x in sorted(values.flatten(config).items()) if x[0] not in {*_IGNORED, *but}]
-    )
+    """Of every key that can change the result, at its default or not. See `Option.is_later`."""
+    flat = values.flatten(config)
+    unused = (k for k, x in schema.OPTIONS.items() if x.is_later and flat[k] == x.default)
+    left_out = {*_IGNORED, *but, *unused}
+    return digest([x for x in sorted(flat.items()) if x[0] not in left_out])
 
 
 @dataclasses.dataclass

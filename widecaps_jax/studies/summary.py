@@ -49,7 +49,7 @@ COLUMNS = {
     "fgsm_accuracy": Column("FGSM %"),
     "attacked_accuracy": Column("Attacked %"),
     "transfer_accuracy": Column("Transfer %"),
-    "worst_accuracy": Column("PGD or transfer %"),
+    "worst_accuracy": Column("Under every attack %"),
     "entropy": Column("Coupling entropy", 1, 3, -1),
     "affine_accuracy": Column("affNIST-style %"),
     "pose_r2": Column("Pose R²", 1),

@@ -83,9 +83,9 @@ def _check_batch(config: ConfigDict, examples: float) -> None:
 
 
 def _warn_of_mismatches(config: ConfigDict, router: RouterSpec, output: Output) -> None:
-    coupling = output.classes.coupling
+    coupling = getattr(output.layers.get("classes", output.classes), "coupling", None)
     if coupling is not None and (largest_lead := router.trait("largest_lead")):
-        children, classes = coupling.shape[1:]
+        children, classes = coupling.shape[-2:]
         if (best := 1 / (1 + (classes - 1) * math.exp(-largest_lead(children)))) < 0.95:
             caveat(
                 f"With only {children} capsules below the {classes} classes, this router can give "

@@ -249,10 +249,6 @@ class Steps:
         statistics = (np.array(x, np.float32) for x in (info.mean, info.std))
         self.numbers, self._recipe = devices.replicate((recipe.numbers, *statistics)), recipe
 
-    def train(self, state: TrainState, batch: Batch) -> tuple[TrainState, Metrics]:
-        """Consumes the state that it is given."""
-        return self.programs.train(self.numbers, state, batch)
-
     def judge(self, variables: Variables, images: Any, labels: Any) -> tuple[Array, Array]:
         return self.programs.judge(self.numbers, variables, images, labels)
 

@@ -21,6 +21,8 @@ class Option:
     is_part: bool = False  # Takes `file.py:name` and `package.module:name` too.
     several: bool = False  # One value, or a tuple of them.
     words: tuple[str, ...] = ()  # Taken in the place of numbers.
+    # Every new key is: stored rows lack it, so its default must stay, and enters no digest.
+    is_later: bool = False
 
     @property
     def is_tuple(self) -> bool:

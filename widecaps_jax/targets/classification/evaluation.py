@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from widecaps_jax.targets.answers import plain
 from widecaps_jax.targets.classification import bootstrap
 from widecaps_jax.targets.classification.intervals import intervals_of, of_share
 from widecaps_jax.targets.classification.predictions import Predictions
@@ -102,10 +103,6 @@ def _confusions(found: Predictions) -> Scores:
     }
 
 
-def _plain(number: Any) -> float | None:
-    return None if np.isnan(number) else np.asarray(number).item()
-
-
 def _positive(found: Predictions, name: str | None) -> int | None:
     """Only the classes 0 and 1 say by themselves which is positive."""
     if name is None and sorted(found.class_names) == ["0", "1"] and not found.multilabel:
@@ -141,14 +138,14 @@ def score(found: Predictions, positive_class: str | None = None, intervals: bool
     classes = [
         {
             "name": name,
-            **{key: _plain(values[i]) for key, values in each.items()},
-            "recall": _plain(each["sensitivity"][i]),
+            **{key: plain(values[i]) for key, values in each.items()},
+            "recall": plain(each["sensitivity"][i]),
             "intervals": {key: _pair(values[i]) for key, values in ends_of_each.items()},
         }
         for i, name in enumerate(found.class_names)
     ]
     return {
-        **{name: _plain(overall[name]) for name in TITLES if name in overall},
+        **{name: plain(overall[name]) for name in TITLES if name in overall},
         "interval_95": _pair(ends["accuracy"]) if intervals else None,
         "intervals": {name: _pair(ends[name]) for name in TITLES if name in ends},
         "examples": len(found),
