@@ -4,7 +4,7 @@ import optax
 import pytest
 
 from tests.helpers import NO_STAGES, assert_close, normal, shaken
-from widecaps_jax import UserError, losses, ops
+from widecaps_jax import UserError, layers, losses, ops
 from widecaps_jax.config import adapt, build, load_config, loading, updated
 from widecaps_jax.layers import capsules
 from widecaps_jax.models.network import cropped
@@ -31,6 +31,17 @@ def parameters(spec, shape, changes=None, classes=10):
 )
 def test_parameter_counts(spec, shape, changes, expected):
     assert parameters(spec, shape, changes) == expected
+
+
+@pytest.mark.parametrize(("router", "given"), [("fm", "logit"), ("uniform", "activation")])
+def test_class_windows_average_what_the_router_gives_at_any_image_size(router, given):
+    head, features = layers.CapsuleHead(3, router, class_kernel=2), normal(2, 8, 6, 4)
+    variables = shaken(jax.eval_shape(head.init, jax.random.key(0), normal(2, 4, 4, 4)))
+    output = jax.jit(lambda x: head.apply(variables, x, method="capsules"))(features)
+    each, mean = output.layers["classes"], output.classes
+    assert each.coupling.shape == (2, 3, 2, 16, 3)
+    assert_close(getattr(mean, given), getattr(each, given).mean((1, 2)))
+    assert_close(jax.nn.softmax(mean.logit), mean.activation / mean.activation.sum(-1)[:, None])
 
 
 def test_each_rung_of_the_ladder_changes_the_size_as_the_paper_says():

@@ -38,6 +38,7 @@ def dead_parameters(config, side):
         ("cifar10:capsnet", NARROW, 26),
         ("cifar10:fm_resnet", SHALLOW, 12),
         ("starcaps_mnist:8,2,2,2", {}, 16),
+        ("starcaps_cifar10:8,2,2,2", {}, 24),
     ],
     ids=lambda x: x if isinstance(x, str) else "",
 )

@@ -116,6 +116,7 @@ def test_a_turn_leaves_the_logits_and_permutes_the_poses(symmetry, side, changes
         ("p4", "capsnet", {**HIDDEN, "model.routing_options.leaky": True}),
         ("p4", "inverted_dot", {**NO_STAGES, "model.stem_widths": (), "model.stem_strides": ()}),
         ("p4", "attention", HIDDEN),
+        ("p4", "fm", {**NO_STAGES, "model.class_kernel": 3, "model.primary_relu": True}),
         ("p4m", f"{MINE}:route", HIDDEN),
         ("p4", f"{MINE}:Tempered", NO_STAGES),
         ("p4m", "none", NO_STAGES),

@@ -6,7 +6,7 @@ from scipy.special import expit
 
 from tests.helpers import assert_close, normal
 from widecaps_jax import routing
-from widecaps_jax.routing import star
+from widecaps_jax.routing import registry, star
 
 VOTES, ATTENTION, LOGITS = normal(2, 6, 1, 16), expit(normal(2, 6, 3, 16)), normal(2, 6, 3) + 0.5
 
@@ -74,3 +74,21 @@ def test_the_module_runs_the_function_with_noise_only_in_training(monkeypatch):
 
     assert not run(False).pose.any() and not run(True).pose.any()
     assert keys[0] is None and keys[1] is not None
+
+
+def test_a_normalised_pose_gives_a_logit_and_brings_its_loss():
+    spec = registry.resolve("star", {"pose_norm": True, "sharpness": 8.0, "offsets": 2.0})
+    assert (spec.trait("gives"), spec.loss) == ("logit", "cross_entropy")
+    assert registry.resolve("star").loss == "spread"
+    votes = normal(32, 6, 1, 16)
+    children = routing.Children(votes[:, :, 0], votes[..., 0, 0], types=2, positions=3, parents=3)
+
+    @jax.jit
+    def run(key):
+        variables = spec.build().init(key, votes, children, False)
+        return spec.build().apply(variables, votes, children, True, rngs=key, mutable=True)[0]
+
+    routed = run(jax.random.key(0))
+    np.testing.assert_allclose(routed.pose.mean(0), 0, atol=1e-4)
+    np.testing.assert_allclose(routed.pose.std(0), 1, atol=1e-3)
+    assert_close(routed.logit, 8 * expit(routed.pose).mean(-1))

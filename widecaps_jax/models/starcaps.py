@@ -14,7 +14,7 @@ from widecaps_jax.routing import Routed, registry
 
 
 class StarCaps(nn.Module):
-    """The paper's {A, B, C, D, E}. The configs `starcaps_*` build the same network from keys.
+    """The paper's {A, B, C, D, E}. `starcaps_mnist` builds the same network from keys.
 
     Attributes:
         num_classes: E.

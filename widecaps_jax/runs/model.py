@@ -233,7 +233,8 @@ class Model:
         """Everything that the network forms for these images, as NumPy arrays.
 
         `.layers` maps "primary", "hidden1", ... and "classes" to that layer's `pose`, `activation`
-        and, past the first, `logit` and `coupling`. `.classes` is the last of them after `.gate`.
+        and, past the first, `logit` and `coupling`. `.classes` is the last of them after `.gate`,
+        and after the mean over any class windows.
         """
         levels = self._of_one_size(images)
         return devices.joined(list(self._batches(self._programs.outputs, levels)), len(levels))
