@@ -9,9 +9,11 @@ quickstart: $(VENV)/installed
 	$(BIN)/python -m widecaps_jax.main --config=configs/quickstart.py
 
 # Many tests start the program, which would compile its source each time if no bytecode were kept.
+# On Linux, tracing and compiling are faster with a heap in huge pages.
+HEAP = glibc.malloc.hugetlb=1:glibc.malloc.top_pad=67108864:glibc.malloc.tcache_count=1000
 test: $(VENV)/installed-dev
 	$(BIN)/python -m compileall -q widecaps_jax
-	$(BIN)/python -m pytest -n 2 --dist worksteal
+	GLIBC_TUNABLES=$(HEAP):glibc.malloc.mmap_threshold=33554432 $(BIN)/python -m pytest -n 2 --dist worksteal
 
 # What another compiler, Python or JAX is likeliest to break.
 test-quick: $(VENV)/installed-dev

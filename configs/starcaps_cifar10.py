@@ -22,13 +22,13 @@ _FOR_PHOTOGRAPHS = {
     "model.class_kernel": 3,
     "model.routing_options.offsets": 2.0,
     "model.routing_options.pose_norm": True,
-    "model.routing_options.sharpness": 8.0,
+    "model.routing_options.sharpness": 16.0,
     "model.routing_options.gate_units": 2,
     "optimizer.adam_learning_rate": 0.03,
     "optimizer.weight_decay": 0.02,
     "optimizer.warmup_fraction": 0.02,
     "augment.shift": 2,
-    "train.epochs": 40,
+    "train.epochs": 50,
 }
 
 

@@ -14,6 +14,8 @@ from hypothesis import settings
 _OWNS_CACHE = "PYTEST_XDIST_WORKER" not in os.environ
 if _OWNS_CACHE:
     os.environ["WIDECAPS_CACHE"] = tempfile.mkdtemp(prefix="widecaps-tests-")
+else:
+    os.environ.pop("GLIBC_TUNABLES", None)  # The programs that tests start get a user's heap.
 os.environ["JAX_COMPILATION_CACHE_DIR"] = os.path.join(os.environ["WIDECAPS_CACHE"], "compiled")
 os.environ["XDG_STATE_HOME"] = os.path.join(os.environ["WIDECAPS_CACHE"], "state")
 os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.1"

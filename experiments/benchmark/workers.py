@@ -40,6 +40,12 @@ def _start(side: str, spec: str, batch: int, variables: Any) -> Start:
 
 
 def _seconds(task: str) -> float:
+    """Of a call that follows another, as in training.
+
+    While a side waits for its turn, a virtual machine hands the memory that it freed to the host.
+    The first call then spends up to half of its time on getting that back.
+    """
+    timing.seconds_of(_work[task])
     return timing.seconds_of(_work[task]) / timing.CALLS
 
 
