@@ -1,4 +1,4 @@
-"""STAR-Caps {32,8,8,8,10} on CIFAR-10. It takes minutes on a GPU, and hours on a CPU.
+"""STAR-Caps {32,8,8,8,10} on CIFAR-10. It takes hours on a CPU.
 
 widecaps --config=starcaps_cifar10
 widecaps --config=starcaps_cifar10:no_router
