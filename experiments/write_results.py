@@ -80,13 +80,13 @@ def _sweep_table(name: str) -> str:
 def _published_table() -> str:
     """Every row, those that nobody has run too."""
     done = {row[grid.VARIANT]: row for row in rows_of("published") if row["status"] == results.DONE}
-    lines = [["Config", "Test %", "Published %", "Parameters", "Minutes", "Hardware", "Commit"]]
+    lines = [["Config", "Test %", "Published %", "Parameters", "Minutes", "Hardware"]]
     for spec, figure in runpy.run_path(_definition("published"))["PUBLISHED"].items():
-        line = [spec, "not run", figure, "", "", "", ""]
+        line = [spec, "not run", figure, "", "", ""]
         if row := done.get(spec):
             line[1] = f"{100 * float(row['test_accuracy']):.2f}"
             line[3:5] = f"{int(row['parameters']):,}", f"{float(row['seconds']) / 60:.0f}"
-            line[5:] = row["hardware"], row["commit"]
+            line[5] = row["hardware"]
         lines.append(line)
     return typeset.markdown(lines)
 
@@ -99,7 +99,8 @@ def _table(name: str) -> str:
     if name == "protocol_costs":
         return typeset.markdown(comparison.Comparison.stored().costs())
     if name == "benchmark":
-        return (_REPRODUCED / "benchmark.md").read_text(encoding="utf-8")
+        table = _REPRODUCED / "benchmark.md"
+        return table.read_text(encoding="utf-8") if table.exists() else ""
     return _published_table() if name == "published" else _sweep_table(name)
 
 
