@@ -69,7 +69,8 @@ def _baseline(name: str) -> str | None:
 
 def _sweep_table(name: str) -> str:
     rows = rows_of(name)
-    header, *body = summary.table(rows, _measures(name), _baseline(name))
+    # The last column is the runs' seconds, which are from many machines and versions.
+    header, *body = (line[:-1] for line in summary.table(rows, _measures(name), _baseline(name)))
     if published := runpy.run_path(_definition(name)).get("PUBLISHED"):
         header.append("Published %")
         body = [[*line, str(published.get(line[0], ""))] for line in body]
@@ -80,13 +81,12 @@ def _sweep_table(name: str) -> str:
 def _published_table() -> str:
     """Every row, those that nobody has run too."""
     done = {row[grid.VARIANT]: row for row in rows_of("published") if row["status"] == results.DONE}
-    lines = [["Config", "Test %", "Published %", "Parameters", "Minutes", "Hardware"]]
+    lines = [["Config", "Test %", "Published %", "Parameters", "Hardware"]]
     for spec, figure in runpy.run_path(_definition("published"))["PUBLISHED"].items():
-        line = [spec, "not run", figure, "", "", ""]
+        line = [spec, "not run", figure, "", ""]
         if row := done.get(spec):
             line[1] = f"{100 * float(row['test_accuracy']):.2f}"
-            line[3:5] = f"{int(row['parameters']):,}", f"{float(row['seconds']) / 60:.0f}"
-            line[5] = row["hardware"]
+            line[3:] = f"{int(row['parameters']):,}", row["hardware"]
         lines.append(line)
     return typeset.markdown(lines)
 
