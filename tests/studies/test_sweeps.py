@@ -90,6 +90,15 @@ def test_differences_from_the_baseline_are_paired_and_corrected(tmp_path):
     assert (tmp_path / "plot.pdf").exists()
 
 
+def test_the_table_names_the_losses_where_they_differ():
+    def table(*losses):
+        rows = [row(name, 0, 0.5) | {"loss": loss} for name, loss in zip("ab", losses, strict=True)]
+        return [line[2] for line in summary.table(rows)]
+
+    assert table("margin", "spread") == ["Loss", "margin", "spread"]
+    assert table("margin", "margin") == ["Seeds", "1", "1"]
+
+
 def test_folds_are_averaged_and_a_single_run_shows_its_interval():
     auc = {"test_auc": "0.9", "test_auc_low": "0.85", "test_auc_high": "0.93"}
     runs = [("a", 0), ("b", 0), ("b", 1)]

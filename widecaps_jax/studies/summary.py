@@ -83,6 +83,9 @@ class Group:
     def values(self, column: str) -> np.ndarray:
         return np.array([results.number(row, column) for row in self.rows if row.get(column)])
 
+    def setting(self, column: str) -> str:
+        return ", ".join(dict.fromkeys(row.get(column, "") for row in self.rows))
+
     @property
     def label(self) -> str:
         return ",".join(self.keys)
@@ -181,8 +184,10 @@ def table(
         columns[COLUMNS[measure].title] = _column(groups, measure)
         columns |= _differences(groups, measure, baseline) if baseline and not i else {}
     if search.RATE not in keys and any(row.get(search.RATE) for row in rows):
-        rates = (dict.fromkeys(row.get(search.RATE, "") for row in g.rows) for g in groups)
-        columns["Learning rate"] = list(map(", ".join, rates))
+        columns["Learning rate"] = [group.setting(search.RATE) for group in groups]
+    # A router brings its own loss, so rows can differ in one that nobody swept over.
+    if "loss.name" not in keys and len(set(losses := [g.setting("loss") for g in groups])) > 1:
+        columns["Loss"] = losses
     columns["Runs" if "data.fold" in rows[0] else "Seeds"] = [str(len(g.rows)) for g in groups]
     for column, (title, factor, form) in _COSTS.items():
         if all(len(group.values(column)) for group in groups):
