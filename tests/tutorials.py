@@ -9,6 +9,7 @@ import sys
 import nbclient
 import nbformat
 import pytest
+from PIL import Image
 
 from tests.helpers import ROOT
 
@@ -38,7 +39,9 @@ def test_the_first_steps(tmp_path):
     printed = run_blocks("docs/first-steps.md", tmp_path)
     assert "digits/3/3.png,3," in printed and "| Difference | p |" in printed
     assert json.loads((tmp_path / "runs/shapes/result.json").read_text())["test_dice"] > 0.8
-    assert all((tmp_path / name).exists() for name in ("masks/0.png", "runs/routers/table.tex"))
+    mask = Image.open(tmp_path / "masks/shapes.png")
+    assert [mask.getpixel(point) for point in ((2, 2), (23, 21), (66, 40))] == [0, 1, 2]
+    assert (tmp_path / "runs/routers/table.tex").exists() and "| Loss |" not in printed
 
 
 def test_the_notebook(tmp_path, monkeypatch):
