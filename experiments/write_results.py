@@ -68,8 +68,8 @@ def _baseline(name: str) -> str | None:
 
 
 def _sweep_table(name: str) -> str:
-    rows = rows_of(name)
-    # The last column is the runs' seconds, which are from many machines and versions.
+    # Latencies, and the seconds of the last column, are from many machines that did other work too.
+    rows = [row | {"latency": ""} for row in rows_of(name)]
     header, *body = (line[:-1] for line in summary.table(rows, _measures(name), _baseline(name)))
     if published := runpy.run_path(_definition(name)).get("PUBLISHED"):
         header.append("Published %")
