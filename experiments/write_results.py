@@ -68,9 +68,8 @@ def _baseline(name: str) -> str | None:
 
 
 def _sweep_table(name: str) -> str:
-    # Latencies, and the seconds of the last column, are from many machines that did other work too.
-    rows = [row | {"latency": ""} for row in rows_of(name)]
-    header, *body = (line[:-1] for line in summary.table(rows, _measures(name), _baseline(name)))
+    rows = rows_of(name)  # Their times are from many machines that did other work too.
+    header, *body = summary.table(rows, _measures(name), _baseline(name), timed=False)
     if published := runpy.run_path(_definition(name)).get("PUBLISHED"):
         header.append("Published %")
         body = [[*line, str(published.get(line[0], ""))] for line in body]

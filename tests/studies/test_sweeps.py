@@ -90,6 +90,26 @@ def test_differences_from_the_baseline_are_paired_and_corrected(tmp_path):
     assert (tmp_path / "plot.pdf").exists()
 
 
+def test_a_terminal_gets_every_column_within_its_width(tmp_path, monkeypatch):
+    for name, value in {"a_|b": 0.9, "\x1b[2J": 0.5}.items():
+        results.add_row(tmp_path / "results.csv", row(name, 0, value) | {"warnings": "Odd\x07."})
+    markdown = summary.write(tmp_path)
+    monkeypatch.setattr("sys.stdout.isatty", lambda: True)
+    monkeypatch.setenv("COLUMNS", "28")
+    first, second, _, warning = summary.write(tmp_path).split("\n\n")
+    assert first.splitlines() == [
+        "variant  Test %  Seeds",
+        "a_|b      90.00      1",
+        r"\x1b[2J   50.00      1",
+    ]
+    assert second.splitlines()[:2] == [
+        "variant  Parameters  Seconds",
+        "a_|b          1,000        2",
+    ]
+    assert warning.endswith("Odd\\x07.\n")
+    assert (tmp_path / "table.md").read_text(encoding="utf-8") == markdown
+
+
 def test_the_table_names_the_losses_where_they_differ():
     def table(*losses):
         rows = [row(name, 0, 0.5) | {"loss": loss} for name, loss in zip("ab", losses, strict=True)]

@@ -6,7 +6,7 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from widecaps_jax import errors, files, text
+from widecaps_jax import errors, files, terminal
 from widecaps_jax.config import load_config, values
 from widecaps_jax.data.source import Source
 
@@ -47,12 +47,5 @@ def input_files(paths: Sequence[str]) -> dict[str, str]:
     return found
 
 
-def print_table(rows: Sequence[Sequence[object]], left: int = 1) -> None:
-    """The first `left` columns are aligned left, the others right."""
-    cells = [[text.one_line(str(cell)) for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    for row in cells:
-        aligned = (
-            c.ljust(widths[i]) if i < left else c.rjust(widths[i]) for i, c in enumerate(row)
-        )
-        print("  ".join(aligned).rstrip())
+def print_table(rows: Sequence[Sequence[object]], labels: int = 1) -> None:
+    print(terminal.table(rows, labels), end="")

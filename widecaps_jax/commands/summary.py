@@ -21,7 +21,7 @@ def run(config: str, overrides: Mapping[str, str] | None = None) -> None:
         rows.append(
             [layer.name, "×".join(map(str, layer.shape)), capsules, f"{layer.parameters:,}"]
         )
-    common.print_table(rows, left=2)
+    common.print_table(rows, labels=2)
     print(f"\nParameters: {experiment.parameters:,}")
     print(f"Routing: {experiment.routing}; loss: {options.loss.name}")
     flops, exact = cost.counted(

@@ -75,7 +75,7 @@ def _learning(folds: crossval.Folds) -> dict[str, object]:
 
 
 def write(workdir: Path) -> tuple[Result, str]:
-    """From the folds alone. Returns the result, and its table in Markdown."""
+    """From the folds alone. Returns the result, and its table to print."""
     folds = crossval.Folds(workdir)
     whole = judged.Judged(folds.info, folds.pooled, folds.config)
     design, warnings = _design(folds, whole.scored), _warnings(folds)

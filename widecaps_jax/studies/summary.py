@@ -68,9 +68,9 @@ _OF_DIFFERENCES = (
 _COSTS = {
     "parameters": ("Parameters", 1, ",.0f"),
     "flops": ("MFLOPs", 1e-6, ",.1f"),
-    "latency": ("Latency, ms", 1e3, ".2f"),
 }
 _SECONDS = "Seconds"
+_TIMES = {"latency": ("Latency, ms", 1e3, ".2f"), "seconds": (_SECONDS, 1, ",.0f")}
 
 
 @dataclasses.dataclass
@@ -175,7 +175,10 @@ def _measures(groups: list[Group], wanted: Collection[str]) -> list[str]:
 
 
 def table(
-    rows: list[results.Row], measures: Collection[str] = COLUMNS, baseline: str | None = None
+    rows: list[results.Row],
+    measures: Collection[str] = COLUMNS,
+    baseline: str | None = None,
+    timed: bool = True,
 ) -> list[list[str]]:
     """A header, then a line for each group."""
     keys, groups = groups_of(rows)
@@ -189,10 +192,9 @@ def table(
     if "loss.name" not in keys and len(set(losses := [g.setting("loss") for g in groups])) > 1:
         columns["Loss"] = losses
     columns["Runs" if "data.fold" in rows[0] else "Seeds"] = [str(len(g.rows)) for g in groups]
-    for column, (title, factor, form) in _COSTS.items():
+    for column, (title, factor, form) in (_COSTS | _TIMES if timed else _COSTS).items():
         if all(len(group.values(column)) for group in groups):
             columns[title] = [format(factor * g.values(column).mean(), form) for g in groups]
-    columns[_SECONDS] = [f"{group.values('seconds').mean():,.0f}" for group in groups]
     lines = [
         [*group.keys, *(cells[i] for cells in columns.values())] for i, group in enumerate(groups)
     ]
@@ -224,13 +226,15 @@ def plot(rows: list[results.Row], measures: Collection[str] = COLUMNS) -> Figure
 
 
 def write(workdir: Path, baseline: str | None = None) -> str:
-    """Writes `table.md`, `table.tex` and the plots, and returns the first one's text."""
+    """Writes `table.md`, `table.tex` and the plots, and returns the table to print."""
     rows = results.read_rows(workdir / "results.csv")
     if not any(row["status"] == results.DONE for row in rows):
         return "No run has finished.\n"
-    if measures := _measures(groups_of(rows)[1], COLUMNS):
+    keys, groups = groups_of(rows)
+    if measures := _measures(groups, COLUMNS):
         plots.write(workdir / "plot", plot(rows))
     lines, legend = table(rows, baseline=baseline), _LEGEND
     if "Difference" in lines[0]:
         legend += _OF_DIFFERENCES.format(COLUMNS[measures[0]].title, baseline)
-    return typeset.write(workdir / "table", lines, legend, results.warnings(rows), (_SECONDS,))
+    warnings = results.warnings(rows)
+    return typeset.write(workdir / "table", lines, legend, warnings, (_SECONDS,), len(keys))

@@ -1,10 +1,11 @@
-"""A table, given as a header and lines of text, in Markdown and in LaTeX."""
+"""A table, given as a header and lines of text, in Markdown, in LaTeX and for a terminal."""
 
 import re
+import sys
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 
-from widecaps_jax import files, text
+from widecaps_jax import files, terminal, text
 
 Lines = Sequence[Sequence[str]]
 _NUMBERS = re.compile(r"([-+<\d.,%±≈*()– ]|to)*")
@@ -78,14 +79,15 @@ def write(
     lines: Lines,
     legend: str,
     warnings: Sequence[str] = (),
-    only_markdown: Collection[str] = (),
+    not_in_latex: Collection[str] = (),
+    labels: int = 1,
 ) -> str:
-    """Writes `STEM.md` and `STEM.tex`, and returns the first one's text."""
+    """Writes `STEM.md` and `STEM.tex`. Returns what to print, which for a pipe is the Markdown."""
     notes = [legend, *(f"Warning: {warning}" for warning in warnings)]
     shown = markdown(lines) + "".join(f"\n{text.to_markdown(note)}\n" for note in notes)
     comments = "".join(f"% {text.one_line(note)}\n" for note in notes)
     files.write_output(stem.with_suffix(".md"), shown.encode())
-    files.write_output(
-        stem.with_suffix(".tex"), f"{comments}{latex(lines, only_markdown)}".encode()
-    )
+    files.write_output(stem.with_suffix(".tex"), f"{comments}{latex(lines, not_in_latex)}".encode())
+    if sys.stdout.isatty():
+        return terminal.table(lines, labels) + "".join(f"\n{text.one_line(x)}\n" for x in notes)
     return shown
