@@ -76,13 +76,13 @@ def _table(workers: dict[str, Worker], flops: float, peak: float, rounds: int) -
 def _print_table(spec: str, batch: int, rounds: int, left_out: tuple[str, ...]) -> None:
     case, workers = sides.Case(spec, batch), {}
     variables = _variables(case)
+    apart, flops = _compare(case, variables), cost.flops_of(case.experiment) * batch
     with contextlib.ExitStack() as stack:
         for name in (name for name in sides.SIDES if not name.startswith(left_out)):
             workers[name] = Worker(name, spec, batch, variables)
             stack.callback(workers[name].close)
             if timing.DEVICE == "cpu":  # Side by side, they would slow each other's first call.
                 workers[name].started.exception()
-        apart, flops = _compare(case, variables), cost.flops_of(case.experiment) * batch
         for name in list(workers):
             if name != "ours" and (error := workers[name].started.exception()):
                 print(f"\n{name} failed: {type(error).__name__}: {str(error)[:200]}")

@@ -18,11 +18,15 @@ Work = dict[str, Callable[[], Any]]  # "training" and "inference", each `timing.
 
 
 class Case:
-    """A config's network under SGD, and one batch of noise."""
+    """A config's network under SGD, and one batch of noise.
+
+    On a CPU it is in float32, so that it can be compared closely. Each side then takes its own type.
+    """
 
     def __init__(self, spec: str, batch: int) -> None:
         sgd = {"optimizer.name": "sgd", "optimizer.learning_rate": 1e-3, "loss.label_smoothing": 0}
-        self.experiment = noise.experiment_of(spec, batch, sgd)
+        dtype = "float32" if timing.DEVICE == "cpu" else "auto"
+        self.experiment = noise.experiment_of(spec, batch, sgd | {"train.dtype": dtype})
         train = self.experiment.dataset.train
         self.pixels, self.labels = np.asarray(train.images), train.labels.astype(np.int64)
         self.images = np.asarray(self.experiment.info.normalized(self.pixels / 255))
@@ -86,7 +90,7 @@ _ON_A_CPU = {
     "ours": _ours,
     "torch eager": _torch,
     "torch.compile": functools.partial(_torch, compiled=True),
-    "plain Flax": _PLAIN_FLAX,
+    "plain Flax": functools.partial(_PLAIN_FLAX, dtype="float32"),
 }
 if hardware.has_bfloat16():  # Elsewhere that type is emulated, and only slower.
     _ON_A_CPU |= {
