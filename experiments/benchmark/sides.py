@@ -20,7 +20,7 @@ Work = dict[str, Callable[[], Any]]  # "training" and "inference", each `timing.
 class Case:
     """A config's network under SGD, and one batch of noise.
 
-    On a CPU it is in float32, so that it can be compared closely. Each side then takes its own type.
+    On a CPU it is in float32, so that it can be compared closely. Each side takes its own type.
     """
 
     def __init__(self, spec: str, batch: int) -> None:

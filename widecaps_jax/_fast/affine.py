@@ -70,9 +70,8 @@ def _plain(slope: float, x: Array, scale: Array, z: Any, z_scale: Any, shift: Ar
 def _native(slope: float) -> Any:
     number = np.float32(slope)
 
-    def backward(inputs: Arrays, y: Array, dy: Array, _: Any) -> Arrays:
-        saved = [*inputs[:4], None if slope == 1 else y, dy]
-        return native.call("affine_gradient", saved, inputs, number=number)
+    def backward(inputs: Arrays, _: Array, dy: Array, __: Any) -> Arrays:
+        return native.call("affine_gradient", [dy, *inputs], inputs, in_place=True, number=number)
 
     return accelerated(
         functools.partial(_plain, slope),

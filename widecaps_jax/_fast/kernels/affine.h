@@ -10,6 +10,13 @@
 // Pixels are walked in short blocks, so that sums stay in registers while memory streams.
 constexpr int kPixelBlock = 8;
 
+// That walk is not in the order of memory, so the processor cannot foresee it. Asks for what lies
+// a few blocks after each place.
+template <class... S>
+inline void FetchAhead(const S*... places) {
+  (__builtin_prefetch(reinterpret_cast<const char*>(places) + 4096), ...);
+}
+
 template <class Body>
 inline void ForPixelBlocks(int64_t image, int pixels, int channels, Body body) {
   for (int p = 0; p < pixels; p += kPixelBlock) {
@@ -54,6 +61,8 @@ ffi::Error Affine(ffi::ThreadPool pool, Map<const S> x_in, Input x_scale, Map<co
       using T = decltype(zero);
       const T xs = Load<T>(a + c), zs = z ? Load<T>(b + c) : zero, offset = Load<T>(s + c);
       for (; i < end; i += channels) {
+        FetchAhead(x + i, y + i);
+        if (z) FetchAhead(z + i);
         T value = Load<T>(x + i) * xs + offset;
         if (z) value += Load<T>(z + i) * zs;
         Store(y + i, Relu(value, slope));
@@ -63,29 +72,33 @@ ffi::Error Affine(ffi::ThreadPool pool, Map<const S> x_in, Input x_scale, Map<co
   return ffi::Error::Success();
 }
 
+// Works in place: dx holds y's gradient to begin with. It computes y again, which is quicker than
+// reading it.
 template <class S>
-ffi::Error AffineGradient(ffi::ThreadPool pool, Map<const S> x_in, Input x_scale, Map<const S> z_in,
-                          Input z_scale, Map<const S> y_in, Map<const S> dy_in, float slope,
+ffi::Error AffineGradient(ffi::ThreadPool pool, Map<const S>, Map<const S> x_in, Input x_scale,
+                          Map<const S> z_in, Input z_scale, Input shift, float slope,
                           Map<S> dx_out, Output dx_scale, Map<S> dz_out, Output dz_scale, Output dshift) {
   const int pixels = x_in.shape[1], channels = x_in.shape[2];
-  const S *x = x_in.data, *z = z_in.data, *y = y_in.data, *dy = dy_in.data;
-  const float *a = x_scale.typed_data(), *b = z_scale.typed_data();
+  const S *x = x_in.data, *z = z_in.data;
+  const float *a = x_scale.typed_data(), *b = z_scale.typed_data(), *s = shift.typed_data();
   S *dx = dx_out.data, *dz = dz_out.data;
   float *da = dx_scale->typed_data(), *db = dz_scale->typed_data(), *ds = dshift->typed_data();
   ParallelFor(pool, x_in.shape[0], [=](int64_t image) {
     for (float* sum : {da, ds, z ? db : ds}) std::fill_n(sum + image * channels, channels, 0.0f);
     ForPixelBlocks(image, pixels, channels, [=](auto zero, int64_t c, int64_t i, int64_t end) {
       using T = decltype(zero);
-      const T xs = Load<T>(a + c), zs = z ? Load<T>(b + c) : zero;
+      const T xs = Load<T>(a + c), zs = z ? Load<T>(b + c) : zero, offset = Load<T>(s + c);
       T sum = zero, with_x = zero, with_z = zero;
       for (; i < end; i += channels) {
-        T g = Load<T>(dy + i);
-        if (slope != 1) g = ReluGradient(g, Load<T>(y + i), slope);
+        FetchAhead(x + i, dx + i);
+        const T first = Load<T>(x + i), second = z ? Load<T>(z + i) : zero;
+        const T g = ReluGradient(Load<T>(dx + i), first * xs + offset + second * zs, slope);
         sum += g;
-        with_x += g * Load<T>(x + i);
+        with_x += g * first;
         Store(dx + i, g * xs);
         if (z) {
-          with_z += g * Load<T>(z + i);
+          FetchAhead(z + i, dz + i);
+          with_z += g * second;
           Store(dz + i, g * zs);
         }
       }

@@ -146,6 +146,7 @@ struct OutputGradient {
           const T slope = dsums ? 2.0f * Load<T>(dsquares + at) : zero;
           T sum = zero;
           for (int i = p * channels + c; i < end; i += channels) {
+            FetchAhead(y + row + i, dy + row + i);
             const T output = Load<T>(y + row + i);
             T value = Load<T>(dy + row + i) + shift + slope * output;
             if (relu) value = ReluGradient(value, output);
