@@ -56,7 +56,8 @@ def test_a_papers_file_computes_what_its_config_does(config, network, shape):
             function = jax.jit(lambda v, x: module.apply(v, x).classes)
             return function.lower(weights, np.zeros((2, *shape), np.float32)).as_text()
 
-    built = build.build_network(config, 10)
+    # The default type depends on the processor.
+    built = build.build_network(updated(config, {"train.dtype": "float32"}), 10)
     assert program(network) == program(built)
 
 
