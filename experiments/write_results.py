@@ -47,6 +47,12 @@ def _definition(name: str) -> str:
     return str(HERE / "sweeps" / f"{name}.py")
 
 
+def _made(cell: grid.Cell, row: results.Row) -> bool:
+    """`train.dtype=auto` depends on the hardware, so a run may have named either of its types."""
+    types = ("float32", "bfloat16") if cell.config.train.dtype == "auto" else ()
+    return cell.made(row) or any(cell.changed({"train.dtype": t}).made(row) for t in types)
+
+
 def rows_of(name: str) -> list[results.Row]:
     """In the sweep's own order. Each must come from the config as it is today."""
     stored = {row["run"]: row for row in results.read_rows(HERE / "results" / name / "results.csv")}
@@ -54,7 +60,7 @@ def rows_of(name: str) -> list[results.Row]:
     cells = [cell for cell in defined.cells({}) if cell.name in stored]
     if search := Search.of(defined.search):
         cells = search.settled(cells, HERE / "results" / name)
-    if stale := [c.name for c in cells if not c.made(stored[c.name])]:
+    if stale := [c.name for c in cells if not _made(c, stored[c.name])]:
         raise SystemExit(f"The config of {name} has changed since these ran: {', '.join(stale)}")
     return [stored[cell.name] for cell in cells]
 
