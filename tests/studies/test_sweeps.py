@@ -6,7 +6,21 @@ from experiments import write_results
 from tests import helpers
 from widecaps_jax import UserError
 from widecaps_jax.commands import sweep
-from widecaps_jax.studies import grid, results, summary
+from widecaps_jax.studies import grid, results, runner, summary
+
+
+def test_a_cell_is_left_alone_until_its_row_is_written(data_path, tmp_path, monkeypatch):
+    def with_a_second_sweep_meanwhile(cell, *_):
+        taken.append(cell.keys["seed"])
+        if len(taken) == 1:
+            assert runner.run_cells(cells, tmp_path) == 0
+        return {"status": results.DONE}
+
+    taken = []
+    cells = [grid.Cell({"seed": str(n)}, helpers.micro(data_path, {"seed": n})) for n in (0, 1)]
+    monkeypatch.setattr(runner, "_trained", with_a_second_sweep_meanwhile)
+    assert runner.run_cells(cells, tmp_path) == 0
+    assert taken == ["0", "1"] and len(results.read_rows(tmp_path / "results.csv")) == 2
 
 
 def test_a_killed_sweep_finishes_without_repeats_and_records_a_failure(cli, data_path, tmp_path):

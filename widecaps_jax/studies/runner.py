@@ -5,6 +5,8 @@ import subprocess
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+import filelock
+
 import widecaps_jax
 from widecaps_jax import api, compiled, errors, files, hardware, parts
 from widecaps_jax.config import build
@@ -61,21 +63,45 @@ def _new_row(cell: Cell, folder: Path, measures: Sequence[Measure]) -> results.R
     return {"run": cell.name, **cell.keys, **outcome, **origin}
 
 
-def _run(cell: Cell, workdir: Path, measures: Sequence[Measure], extra: results.Row) -> bool:
+def _finished_row(cell: Cell, workdir: Path) -> results.Row | None:
+    rows = results.read_rows(workdir / "results.csv")
+    return next((r for r in rows if (r["run"], r["status"]) == (cell.name, results.DONE)), None)
+
+
+def _missing(row: results.Row, measures: Sequence[Measure]) -> list[Measure]:
+    return [measure for measure in measures if not row.get(measure.column)]
+
+
+def _update(cell: Cell, workdir: Path, measures: Sequence[Measure], extra: results.Row) -> bool:
     """Brings the cell's row up to date, and returns whether it failed."""
-    path, folder = workdir / "results.csv", workdir / "runs" / cell.name
-    done = {row["run"]: row for row in results.read_rows(path) if row["status"] == results.DONE}
-    if cell.name not in done:
+    folder, row = workdir / "runs" / cell.name, _finished_row(cell, workdir)
+    if row is None:
         log.info("Run: %s", cell.name)
         row = _new_row(cell, folder, measures)
-    elif missing := [m for m in measures if not done[cell.name].get(m.column)]:
+    elif missing := _missing(row, measures):
         log.info("Measuring %s.", cell.name)
-        row = done[cell.name] | taken(missing, folder)
+        row |= taken(missing, folder)
     else:
         return False
     if row:
-        results.add_row(path, row | extra)
+        results.add_row(workdir / "results.csv", row | extra)
     return row is not None and row["status"] == results.FAILED
+
+
+def _run(cell: Cell, workdir: Path, measures: Sequence[Measure], extra: results.Row) -> bool:
+    """`_update`, unless another process has claimed the cell.
+
+    The run folder's own lock ends with the training, and the measures may take far longer.
+    """
+    if (row := _finished_row(cell, workdir)) and not _missing(row, measures):
+        return False
+    try:
+        claim = filelock.FileLock(workdir / ".claims" / cell.name).acquire(timeout=0)
+    except filelock.Timeout:
+        log.info("Another process has %s.", cell.name)
+        return False
+    with claim:
+        return _update(cell, workdir, measures, extra)
 
 
 @compiled.sharing()
