@@ -5,5 +5,6 @@ CXX="c++ -DWIDECAPS_PAIRS".
 """
 
 CONFIG = "quickstart"
-OVER = {"train.dtype": ["float32", "bfloat16"], "seed": list(range(10))}
+OVER = {"train.dtype": ["float32", "bfloat16"], "seed": list(range(40))}
+BASELINE = "float32"
 MEASURES = ("test_accuracy",)
