@@ -95,7 +95,7 @@ def test_the_stored_rows_are_of_todays_protocol_and_their_rates_were_bracketed(t
 def test_a_stored_score_has_all_seeds_of_each_of_its_rows_and_plots_no_other(key):
     stored, score = comparison.Comparison.stored(), comparison.SCORES[key]
     seeds = {name: len(stored.by_seed(name, score)) for name in protocol.rows_for(score.task)}
-    unfinished = set() if score.task in protocol.QUICK else {"attention", "vb"}
+    unfinished = {"attention", "vb"} if score.task in ("upright", "shifted", "overlap") else set()
     wanted = 5 if score.task in protocol.WHOLE else 3
     assert {name for name, count in seeds.items() if count < wanted} <= unfinished
     rows = [name for name, count in seeds.items() if count]
