@@ -23,18 +23,15 @@ def _copy_tables(source: Path, target: Path) -> None:
             shutil.copyfile(source / name, target / name)
 
 
-def _is_whole(task: str, keys: Mapping[str, str], workdir: Path) -> bool:
-    """A row that lacks a measure is marked as failed: it has no weights to take the measure on."""
+def _forget_if_unmeasured(task: str, keys: Mapping[str, str], workdir: Path) -> None:
+    """A stored row has no weights to take a new measure on, and so is trained again."""
     from widecaps_jax.studies import protocol, results
 
     path = workdir / task / "results.csv"
-    row = next((row for row in results.read_rows(path) if keys.items() <= row.items()), None)
-    if row is None or row["status"] != results.DONE:
-        return False
-    if all(row.get(measure.column) for measure in protocol.TASKS[task].taken):
-        return True
-    results.add_row(path, row | {"status": results.FAILED})
-    return False
+    for row in results.read_rows(path):
+        is_whole = all(row.get(measure.column) for measure in protocol.TASKS[task].taken)
+        if keys.items() <= row.items() and not is_whole:
+            results.add_row(path, row | {"status": results.FAILED})
 
 
 def main() -> None:
@@ -59,9 +56,9 @@ def main() -> None:
     for task, cell in sorted(runs, key=lambda run: run[1].config.seed):
         if not (given.workdir / task).exists():
             _copy_tables(protocol.STORED / task, given.workdir / task)
-        if not _is_whole(task, cell.keys, given.workdir):
-            with log.to_stderr():
-                protocol.run(task, [cell], given.workdir)
+        _forget_if_unmeasured(task, cell.keys, given.workdir)
+        with log.to_stderr():
+            protocol.run(task, [cell], given.workdir)
         _copy_tables(given.workdir / task, protocol.STORED / task)
 
 
