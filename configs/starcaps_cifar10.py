@@ -31,13 +31,23 @@ _FOR_PHOTOGRAPHS = {
     "train.epochs": 50,
 }
 
+# The control: as many layers and parameters, with convolutions in the place of capsule layers.
+_CNN = {
+    "model.routing": "none",
+    "model.stem_widths": (32, 56, 64, 84),
+    "model.stem_strides": (1, 2, 2, 1),
+}
+
 
 def get_config(variant: str = "") -> ConfigDict:
-    is_plain = "plain" in variant.replace(" ", "").split(",")
+    words = variant.replace(" ", "").split(",")
     changes = {
         **presets.STARCAPS,
         **presets.starcaps_sizes(32, 8, 8, 8),
-        **({} if is_plain else _FOR_PHOTOGRAPHS),
+        **({} if "plain" in words else _FOR_PHOTOGRAPHS),
         "data.name": "cifar10",
     }
-    return updated(default_config(), changes | presets.starcaps_variant(variant, plain={}))
+    if "cnn" in words:
+        changes = {key: value for key, value in changes.items() if "routing_options" not in key}
+    changes |= presets.starcaps_variant(variant, plain={}, cnn=_CNN)
+    return updated(default_config(), changes)

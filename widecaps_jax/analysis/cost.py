@@ -54,11 +54,15 @@ def layers(experiment: Experiment) -> list[Layer]:
 
 
 def _flops_by_xla(jaxpr: Jaxpr) -> float:
-    """It counts the body of a loop once, and of several branches the dearest."""
+    """It counts the body of a loop once, and of several branches the dearest.
+
+    The program is the CPU's, since a GPU's leaves out the work that it hands to cuDNN and cuBLAS.
+    """
     count = len(jaxpr.constvars)
     shapes = [variable.aval for variable in (*jaxpr.constvars, *jaxpr.invars)]
-    lowered = jax.jit(lambda *x: jax.core.eval_jaxpr(jaxpr, x[:count], *x[count:])).lower(*shapes)
-    counts: Any = lowered.cost_analysis() or lowered.compile().cost_analysis()
+    program = jax.jit(lambda *x: jax.core.eval_jaxpr(jaxpr, x[:count], *x[count:]))
+    with jax.default_device(jax.local_devices(backend="cpu")[0]):
+        counts: Any = program.lower(*shapes).cost_analysis()
     return counts.get("flops", 0.0)
 
 
