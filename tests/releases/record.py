@@ -1,6 +1,6 @@
 """Records what a release promises: its public names, and small things that it stored.
 
-python tests/releases/record.py FOLDER
+python -m tests.releases.record FOLDER
 
 Run it once, from a checkout of the released commit. Never make a release's folder again: it stands
 for what users have.
@@ -19,6 +19,7 @@ from pathlib import Path
 import numpy as np
 
 import widecaps_jax
+from tests.releases import guessed
 
 PUBLIC = ("", ".config", ".data", ".layers", ".losses", ".models", ".ops", ".routing")
 SWEEP = ("--over=seed=0", "--config.train.epochs=1")
@@ -105,11 +106,19 @@ def main(folder):
     shutil.copy("patients.npz", folder)
     patients = [common[0], "--config.data.path=patients.npz"]
     widecaps("crossval", *patients, *FOLDS, "--workdir=crossval")
-    widecaps(*patients, *TUNED, "--config.train.stop_after_steps=2", "--workdir=tuned")
+    stopped = ["--config.train.stop_after_steps=2", "--config.data.score_seen=True"]
+    widecaps(*patients, *TUNED, *stopped, "--workdir=tuned")
+    for case in guessed.CASES:
+        name, (flags, inputs) = case.__name__, guessed.written(case, scratch)
+        widecaps(common[0], *flags, "--config.train.stop_after_steps=2", f"--workdir={name}")
+        np.save(folder / f"{name}.npy", widecaps_jax.load(name).logits(inputs))
+    found = ["--config.data.path=groups_in_names_data", *FOLDS[:2]]
+    widecaps("crossval", common[0], *found, "--workdir=found_folds")
     left_out = shutil.ignore_patterns(
         "report.html", "*.lock", "events.*", "table.*", "classes.*", "*.png", "*.pdf", "__*"
     )
-    for name in ("sweep", "own", "crossval", "tuned"):
+    names = ["sweep", "own", "crossval", "tuned", "found_folds"]
+    for name in [*names, *(case.__name__ for case in guessed.CASES)]:
         shutil.copytree(name, folder / name, ignore=left_out)
     (folder / "sweep/runs").rename(folder / "sweep_runs")  # Git ignores every `runs`.
     shutil.rmtree(scratch)
