@@ -33,7 +33,7 @@ nav:
       - tasks.md
       - equivariance.md
   - Reference:
-      [configs.md, layouts.md, routing.md, baselines.md, pretrained.md, evaluate.md, api.md]
+      [configs.md, routing.md, baselines.md, pretrained.md, evaluate.md, api.md]
   - Explanation:
       [primer.md, architecture.md, equations.md, symmetry.md, results.md, speed.md, contributing.md]
 

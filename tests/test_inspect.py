@@ -17,6 +17,7 @@ from tests.data.downloads import Download
 from widecaps_jax.analysis import sheet
 from widecaps_jax.config import default_config, updated
 from widecaps_jax.data import load_dataset, preview
+from widecaps_jax.data.scale import Scale, as_levels
 
 
 def test_inspect_prints_the_reading_and_draws_it(tmp_path, cli):
@@ -26,7 +27,7 @@ def test_inspect_prints_the_reading_and_draws_it(tmp_path, cli):
     d.image("cover.png")
     status, out, _ = cli("inspect", f"--data={d.root}", f"--out={tmp_path}/sheet.png")
     assert status == 0 and "\x1b" not in out and Image.open(tmp_path / "sheet.png").width > 500
-    assert "values from 0 to 255" in out and "outside the splits' folders (1): cover.png" in out
+    assert "values from 0 to 255" in out and "without a label (1): cover.png" in out
     assert out.splitlines()[-2].split() == ["$x_1$", "3", "2"]
     flags = ("--config.data.window=0,510", "--config.data.canvas_size=12", "--json")
     found = json.loads(cli("inspect", f"--data={d.root}", *flags)[1])
@@ -47,7 +48,7 @@ def test_a_refusals_flags_work_as_they_are_printed(tmp_path, cli):
 
 def test_the_sheet_shows_the_networks_own_pixels_by_their_classes(data_path):
     dataset = load_dataset(data_path)
-    [axis] = sheet.draw(preview.of(dataset), dataset.class_names).axes
+    [axis] = sheet.draw(preview.of(dataset), dataset.class_names, Scale()).axes
     assert [label.get_text() for label in axis.get_yticklabels()] == helpers.CLASS_NAMES
     truth = {
         x.tobytes(): y
@@ -90,7 +91,7 @@ def deep_run(tmp_path_factory):
 def test_a_run_stores_its_window_and_predicts_through_it(deep_run, cli, caplog):
     model, images = widecaps_jax.load(deep_run / "run"), deep(helpers.stripes(120, 0)[0])
     assert (model.info.window, model.image_shape) == ([-1000, 1040], (8, 8, 2))
-    expected = model.predict(((images[:9] + 1000) // 8).astype("u1"))
+    expected = model.predict(as_levels((images[:9] + 1000) // 8))
     np.testing.assert_allclose(model.predict(images[:9]), expected, atol=1e-5)
     out = cli("predict", f"--model={deep_run}/run", deep_run / "data/2.tif")[1]
     [row] = csv.DictReader(io.StringIO(out))
@@ -112,7 +113,7 @@ def test_eval_reads_other_data_as_the_run_did_or_as_it_is_told(deep_run, cli):
 
 def test_the_report_has_the_reading_and_the_sheet(deep_run):
     page = (deep_run / "run/report.html").read_text(encoding="utf-8")
-    assert "-1000 is black, and 1040 white" in page and 'alt="Some of the examples"' in page
+    assert "from -1000 to 1040" in page and 'alt="Some of the examples"' in page
 
 
 def test_a_run_inside_the_datas_folder_is_not_data(run_copy, data_path):

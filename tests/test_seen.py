@@ -3,6 +3,7 @@
 import csv
 import dataclasses
 import json
+import pickle
 import shutil
 
 import jax
@@ -14,6 +15,7 @@ from PIL import Image
 
 import widecaps_jax
 from tests import helpers
+from tests.data import writers
 from tests.data import writers as w
 from tests.helpers import micro, train_flags
 from widecaps_jax import UserError
@@ -150,7 +152,7 @@ def with_copies(data_path, tmp_path, count):
 
 
 @pytest.mark.reports
-def test_a_given_test_split_stays_whole_with_a_few_copies_and_every_output_says_so(
+def test_a_users_test_split_loses_even_a_few_copies_and_every_output_says_so(
     cli, data_path, tmp_path
 ):
     flags = train_flags(
@@ -159,12 +161,51 @@ def test_a_given_test_split_stays_whole_with_a_few_copies_and_every_output_says_
     assert cli("sweep", *flags, "--over=seed=0")[0] == 0
     [folder] = (tmp_path / "sweep/runs").iterdir()
     result = json.loads((folder / "result.json").read_text())
-    assert (result["test_examples"], result["seen_examples"]) == (37, 2)
+    assert (result["test_examples"], result["seen_examples"]) == (35, 0)
     counted, warning = result["warnings"]
     assert counted == "2 test examples are identical to train examples."
-    assert warning.startswith(said := "2 of the 37 images")
+    assert warning.startswith(said := "2 of the 37 examples")
     for name in ("../../results.csv", "../../table.md", "report.html"):
         assert said in (folder / name).read_text(encoding="utf-8"), name
+
+
+def test_a_benchmarks_test_split_stays_whole_with_a_few_copies(data_path, tmp_path):
+    arrays = np.load(with_copies(data_path, tmp_path, 2))
+    splits = {name: (arrays[f"x_{name}"], arrays[f"y_{name}"]) for name in ("train", "test")}
+    found = prepare(micro(writers.idx(tmp_path / "idx", splits)))
+    assert (len(found.dataset.test), found.counts["seen_examples"]) == (37, 2)
+
+
+def test_a_pickle_remembers_what_it_has_seen_and_a_weights_file_says_that_it_cannot_tell(
+    trained, data_path, tmp_path, cli
+):
+    arrays, model = np.load(data_path), pickle.loads(pickle.dumps(widecaps_jax.load(trained)))
+    x, y = (np.concatenate([arrays[f"{k}_train"][:9], arrays[f"{k}_test"]]) for k in "xy")
+    assert model.evaluate(x, y)["left_out_examples"] == 9
+    model.export(weights := tmp_path / "a.safetensors")
+    np.savez(tmp_path / "part.npz", x=x, y=y, class_names=arrays["class_names"])
+    part, whole = (
+        json.loads(cli("eval", f"--model={weights}", f"--data={path}", "--json")[1])
+        for path in (tmp_path / "part.npz", data_path)
+    )
+    assert part["seen_examples"] is None and "cannot be told" in part["warnings"][0]
+    assert whole["seen_examples"] == 0 and not whole["warnings"]
+    assert widecaps_jax.load(weights).evaluate(x, y)["seen_examples"] is None
+
+
+@pytest.mark.parametrize("title", ["patient_id", "record"])
+def test_a_model_applies_the_rule_of_its_groups_to_new_data(title, tmp_path, cli):
+    for name, seed, first in (("old", 0, 0), ("new", 1, 20)):
+        x, y = helpers.stripes(120, seed)
+        np.savez(tmp_path / f"{name}.npz", x=x, y=y, **{title: first + np.arange(120) // 3})
+    changes = {"train.epochs": 1, "data.group_by": None if title == "patient_id" else title}
+    widecaps_jax.train_and_evaluate(micro(tmp_path / "old.npz", changes), tmp_path / "run")
+    table = widecaps_jax.load(tmp_path / "run").info.table
+    trained = {int(group) for group in table.group[table.split == "train"]}
+    found = json.loads(
+        cli("eval", f"--model={tmp_path}/run", f"--data={tmp_path}/new.npz", "--json")[1]
+    )
+    assert found["left_out_examples"] == 3 * len(trained & set(range(20, 60))) > 0
 
 
 def test_many_copies_are_left_out_and_a_split_of_ours_keeps_them_together(

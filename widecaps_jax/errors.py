@@ -4,14 +4,23 @@ import contextlib
 import difflib
 import re
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 __all__ = ["DivergedError", "Interrupted", "UserError"]
 
 
 class UserError(ValueError):
-    """Bad input. The message names the cause and the remedy."""
+    """Bad input. The message names the cause and the remedy.
+
+    Attributes:
+        options: If it is a question about data: for each answer, the keywords of `load_dataset`.
+    """
 
     exit_status = 2
+
+    def __init__(self, *message: object) -> None:
+        super().__init__(*message)
+        self.options: list[dict[str, Any]] = []
 
 
 class DivergedError(FloatingPointError):

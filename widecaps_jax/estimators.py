@@ -13,7 +13,7 @@ from sklearn.utils import Tags, multiclass, validation
 from widecaps_jax import errors, parts, targets
 from widecaps_jax.config import build, load_config, updated
 from widecaps_jax.data import Dataset, Split, axes
-from widecaps_jax.data import numbers as number_labels
+from widecaps_jax.data.roles.labels import names_for
 from widecaps_jax.runs import loading
 from widecaps_jax.training import progress, run
 
@@ -151,7 +151,7 @@ class CapsuleRegressor(base.RegressorMixin, _Estimator):
             self, X, y, allow_nd=True, dtype="numeric", multi_output=True, y_numeric=True
         )
         labels = np.asarray(y, float).reshape(len(x), -1)
-        self._train(x, labels, number_labels.names_for(labels.shape[1], []), groups, "number")
+        self._train(x, labels, names_for(labels.shape[1], []), groups, "number")
         self._label_shape = np.shape(y)[1:]
         return self
 

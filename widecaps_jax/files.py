@@ -1,8 +1,9 @@
-"""Where the cache is, and how files are replaced: never half written, and never an input."""
+"""Where the cache is, and how files are replaced: never half written, and only if we wrote them."""
 
 import contextlib
 import contextvars
 import errno
+import hashlib
 import os
 import uuid
 from collections.abc import Iterable, Iterator
@@ -14,7 +15,7 @@ from widecaps_jax import errors
 
 PathLike = str | os.PathLike[str]
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACCES)
-_inputs = contextvars.ContextVar[set[PathLike] | None]("inputs", default=None)
+_inputs = contextvars.ContextVar["_Inputs | None"]("inputs", default=None)
 
 
 def lacks_room(error: BaseException | None) -> bool:
@@ -58,16 +59,47 @@ def atomic_path(path: Path) -> Iterator[Path]:
         scratch.unlink(missing_ok=True)
 
 
+def write_bytes(path: Path, content: bytes) -> None:
+    """Replaces a file of our own atomically, or says why it cannot."""
+    try:
+        with atomic_path(path.expanduser()) as scratch:
+            scratch.write_bytes(content)
+    except (OSError, ValueError) as error:
+        raise errors.UserError(
+            f"Cannot write {path}: {getattr(error, 'strerror', error)}."
+        ) from error
+
+
 def write_text(path: Path, text: str) -> None:
     """Replaces `path` atomically."""
     with atomic_path(path) as scratch:
         scratch.write_text(text, encoding="utf-8", newline="")
 
 
+def state_folder(name: str) -> Path:
+    """For what must outlast the cache, and is the user's alone."""
+    return platformdirs.user_state_path("widecaps_jax") / name
+
+
+class _Inputs:
+    """Files by their identity, so that no link, `..` or other spelling hides one."""
+
+    def __init__(self) -> None:
+        self.pending: list[PathLike] = []
+        self._known: dict[tuple[int, int], PathLike] = {}
+
+    def same_as(self, path: str) -> PathLike | None:
+        while self.pending:
+            with contextlib.suppress(OSError, ValueError):
+                status = os.stat(noted := self.pending.pop())
+                self._known[status.st_dev, status.st_ino] = noted
+        return self._known.get((os.stat(path).st_dev, os.stat(path).st_ino))
+
+
 @contextlib.contextmanager
 def inputs_protected() -> Iterator[None]:
     """Within this, `write_output` refuses every file that `note_inputs` was told of."""
-    token = _inputs.set(set())
+    token = _inputs.set(_Inputs())
     try:
         yield
     finally:
@@ -76,32 +108,43 @@ def inputs_protected() -> Iterator[None]:
 
 def note_inputs(paths: Iterable[PathLike]) -> None:
     if (noted := _inputs.get()) is not None:
-        noted.update(paths)
+        noted.pending += paths
 
 
-def _refuse_input(path: Path) -> None:
-    """By the file itself, so that no link, `..` or other spelling hides it."""
-    if not os.path.exists(target := os.path.realpath(path.expanduser())):
-        return
-    status = os.stat(target)
-    for noted in _inputs.get() or ():
-        if os.path.exists(noted) and os.path.samestat(status, os.stat(noted)):
-            raise errors.UserError(
-                f"Writing {path} would replace {noted}, which this command reads. Choose another "
-                "place for its output."
-            )
+def _receipt(path: str, content: bytes) -> Path:
+    """An empty file, whose name says that we wrote this content there."""
+    name = hashlib.sha256(os.fsencode(path) + b"\0" + content).hexdigest()[:32]
+    return state_folder("written") / name[:2] / name[2:]
+
+
+def check_replaceable(path: Path, content: bytes | None = None) -> Path | None:
+    """Refuses a file that this command reads, or that we did not write. Gives its receipt."""
+    if not os.path.isfile(target := os.path.realpath(path.expanduser())):
+        return None
+    if (inputs := _inputs.get()) and (noted := inputs.same_as(target)):
+        raise errors.UserError(
+            f"Writing {path} would replace {noted}, which this command reads. Choose another "
+            "place for its output."
+        )
+    receipt = _receipt(target, held := Path(target).read_bytes())
+    if held and held != content and not receipt.exists():
+        raise errors.UserError(
+            f"{path} exists, and is not as widecaps wrote it, so it is not replaced. Delete it, "
+            "or choose another place for the output."
+        )
+    return receipt
 
 
 def write_output(path: Path, content: bytes) -> None:
-    """Replaces a file that the user asked for, atomically, or says why it cannot."""
-    _refuse_input(path)
-    try:
-        with atomic_path(path.expanduser()) as scratch:
-            scratch.write_bytes(content)
-    except (OSError, ValueError) as error:
-        raise errors.UserError(
-            f"Cannot write {path}: {getattr(error, 'strerror', error)}."
-        ) from error
+    """Writes a file that the user asked for. It replaces only what was written in this way."""
+    old = check_replaceable(path, content)
+    write_bytes(path, content)
+    with contextlib.suppress(OSError):  # The file is then only refused the next time.
+        if old:
+            old.unlink(missing_ok=True)
+        new = _receipt(os.path.realpath(path.expanduser()), content)
+        new.parent.mkdir(parents=True, exist_ok=True)
+        new.touch()
 
 
 def cache_error(folder: Path, error: OSError) -> errors.UserError:

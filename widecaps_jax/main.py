@@ -20,7 +20,7 @@
   compare --router=SPEC --workdir=DIR [--data=DIR] [--quick | --smoke]
                                         your router on every task, beside our stored rows
 
-MODEL is a run folder, a .safetensors file or pretrained:NAME.
+MODEL is a run folder, a .safetensors file or pretrained:NAME. predict takes a cross-validation too.
 --noconfig.KEY sets a key to False, and --flagfile=FILE reads flags, one a line.
 Start with: widecaps --config=quickstart
 """
@@ -43,7 +43,7 @@ _COMMANDS = {
     "summary": ("summary", ["config"], [*_CONFIG]),
     "inspect": ("inspect", [], [*_CONFIG, "data", "out", "json"]),
     "eval": ("evaluate", ["model"], [*_MODEL, "data", "overrides", "json", "out"]),
-    "predict": ("predict", ["model", "paths"], [*_MODEL, "paths", "top_k", "out"]),
+    "predict": ("predict", ["model", "paths"], [*_MODEL, "paths", "top_k", "out", "overrides"]),
     "explain": ("explain", ["model", "out", "paths"], [*_MODEL, "out", "paths"]),
     "dimensions": ("dimensions", ["model", "out", "paths"], [*_MODEL, "out", "paths"]),
     "export": ("export", ["model", "out"], [*_MODEL, "out", "half"]),

@@ -105,5 +105,5 @@ def against(name: str, true: Sequence[float], predicted: Sequence[float]) -> Fig
 
 def write(stem: Path, figure: Figure) -> None:
     """As `STEM.png` and `STEM.pdf`."""
-    files.write_output(stem.with_name(f"{stem.name}.png"), png(figure))
-    files.write_output(stem.with_name(f"{stem.name}.pdf"), pdf(figure))
+    files.write_bytes(stem.with_name(f"{stem.name}.png"), png(figure))
+    files.write_bytes(stem.with_name(f"{stem.name}.pdf"), pdf(figure))

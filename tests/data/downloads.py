@@ -8,7 +8,9 @@ from PIL import Image
 
 from tests.data import writers as w
 from widecaps_jax import UserError
+from widecaps_jax.config.values import parse_value
 from widecaps_jax.data import load_dataset
+from widecaps_jax.data.options import ReadOptions
 
 SIDE = 8
 
@@ -43,6 +45,16 @@ class Download:
         text = "".join(separator.join(map(str, row)) + "\n" for row in rows)
         return w.put(self.root / name, text.encode())
 
+    def questions(self, path=None, **keywords):
+        """How many must be answered to read it rightly."""
+        for dataset, count in readings(path or self.root, **keywords):
+            try:
+                self.check(dataset)
+                return count
+            except (AssertionError, TypeError):
+                assert count, "It is misread without a question."
+        raise AssertionError(f"No answer reads it: {refusal(path or self.root, **keywords)}")
+
     def check(self, dataset):
         found = []
         for name, split in dataset.splits.items():
@@ -55,12 +67,25 @@ class Download:
 
 
 def advice(error):
-    """The keywords of each numbered choice in a refusal."""
-    choices = []
-    for text in re.findall(r"\(\d+\) (--config\..*?) for ", str(error)):
-        flags = (flag.removeprefix("--config.data.") for flag in shlex.split(text))
-        choices.append(dict(flag.split("=", 1) for flag in flags))
-    return choices
+    """The keywords of each choice, which must be those that its printed flags give."""
+    printed = re.findall(r"\(\d+\) (--config\..*?) for ", str(error))
+    for text, option in zip(printed, error.options, strict=False):
+        flags = (flag.removeprefix("--config.").split("=", 1) for flag in shlex.split(text))
+        parsed = {key.removeprefix("data."): parse_value(key, value) for key, value in flags}
+        parsed, own = ({k: x for k, x in y.items() if k != "window"} for y in (parsed, option))
+        assert ReadOptions.of(**parsed) == ReadOptions.of(**own)
+    return error.options
+
+
+def readings(path, depth=4, **keywords):
+    """The data set after every sequence of answers, with how many it took."""
+    try:
+        yield load_dataset(path, **keywords), 0
+    except UserError as error:
+        for option in advice(error) if depth else ():
+            assert keywords | option != keywords, f"Asked again: {error}"
+            for dataset, count in readings(path, depth - 1, **keywords | option):
+                yield dataset, count + 1
 
 
 def refusal(path, **keywords):

@@ -65,13 +65,13 @@ CASES = {
         w.idx(r, w.GREY, zipped=True), "t10k-images-idx3-ubyte"
     ),
     "promises 79,228,162": lambda r: add(r, "train", b"\0\0\x08\x03" + b"\xff" * 12),
-    "12 images but 11 labels": lambda r: w.npz(r, w.GREY, labels=lambda y: y[1:]),
+    "12 examples but 11 labels": lambda r: w.npz(r, w.GREY, labels=lambda y: y[1:]),
     "no labels file": lambda r: add(r, "train-images", w.idx_bytes(w.GREY["train"][0][..., 0])),
     "only one class": lambda r: w.npz(r, w.GREY, labels=np.zeros_like),
-    "test split is empty.*data.npz": lambda r: w.npz(
+    "data.npz has no examples": lambda r: w.npz(
         r, {**w.GREY, "test": tuple(a[:0] for a in w.GREY["test"])}
     ),
-    "test split is empty.*no images": empty_test_folder,
+    "test split is empty": empty_test_folder,
     "training lacks: 'dog'": lambda r: add(
         w.folder(r, w.GREY), "test/dog/1.png", w.encoded(w.GREY["test"][0][0])
     ),
@@ -98,13 +98,16 @@ CASES = {
     "gone.png: No such file": lambda r: add(
         w.label_table(r, w.GREY), "test.csv", b"file,label\n0.png,0\ngone.png,1\n"
     ),
-    "a.csv has no rows below": lambda r: add(r, "a.csv", b"label,pixel0,pixel1,pixel2,pixel3\n"),
-    "line 2 has a NaN": lambda r: add(r, "a.csv", b"0,5,6,7,9\n1,5,nan,7,9\n"),
+    "no data in a known format.*a.csv": lambda r: add(
+        r, "a.csv", b"label,pixel0,pixel1,pixel2,pixel3\n"
+    ),
+    "line 2 has a value that is missing": lambda r: add(
+        r, "a.csv", b"label,t1,t2,t3,t4,t5\n1,5,nan,7,9,3\n0,5,6,7,9,3\n"
+    ),
     "test.csv is not plain text.*data.exclude=/test.csv": lambda r: add(
         w.label_table(r, w.GREY), "test.csv", b"file,label\n0.png,0\n\1\2\3\4\5\6,1\n"
     ),
-    "line 2 has no label": lambda r: add(r, "a.csv", b"0,5,6,7,9\n#N/A,5,6,7,9\n"),
-    "have no labels": lambda r: add(r, "1.png", w.encoded(w.GREY["test"][0][0])),
+    "has no labels": lambda r: add(r, "1.png", w.encoded(w.GREY["test"][0][0])),
     "different data sets": two_data_sets,
     "Did you mean 'mnist'": lambda r: "tfds:mnsit",
     "not prepared.*tfds": lambda r: "tfds:mnist",
@@ -114,16 +117,16 @@ CASES = {
 @pytest.mark.parametrize("message", CASES)
 def test_bad_input_names_its_cause(message, tmp_path, monkeypatch):
     monkeypatch.setenv("TFDS_DATA_DIR", str(tmp_path))
-    with pytest.raises(UserError, match=message) as caught:
+    with pytest.raises(UserError, match=f"(?s){message}") as caught:
         load_dataset(CASES[message](tmp_path))
-    assert "\n" not in str(caught.value)
+    assert str(caught.value).count("\n") == len(caught.value.options)
 
 
 def test_unreadable_images_are_all_named_or_skipped(tmp_path):
     cut(w.folder(tmp_path, w.GREY), "train/1/5.png", 200)
     for i in range(21):
         w.put(tmp_path / f"test/0/bad{i}.jpg", b"")
-    with pytest.raises(UserError, match=r"22 of the images.*5\.png.*bad18\.jpg.* and 2 more"):
+    with pytest.raises(UserError, match=r"22 of the examples.*5\.png.*bad18\.jpg.* and 2 more"):
         load_dataset(tmp_path)
     dataset = load_dataset(tmp_path, skip_bad_files=True)
     for found, whole in zip(

@@ -27,13 +27,13 @@ def test_class_folders_that_swap_names_give_the_new_pixels(tmp_path):
     for level, i in np.ndindex(2, 3):
         w.put(
             path := tmp_path / "ab"[level] / f"{i}.bmp",
-            w.encoded(Image.new("L", (8, 8), level), "bmp"),
+            w.encoded(Image.new("L", (8, 8), 9 * level), "bmp"),
         )
         os.utime(path, (0, 0))
     assert load_dataset(tmp_path).train.images[0].max() == 0
     for old, new in ("ac", "ba", "cb"):
         (tmp_path / old).rename(tmp_path / new)
-    assert load_dataset(tmp_path).train.images[0].max() == 1
+    assert load_dataset(tmp_path).train.images[0].max() == 9
 
 
 def test_a_truncated_cache_is_rebuilt(tmp_path):

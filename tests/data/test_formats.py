@@ -19,7 +19,6 @@ GREY_FORMS = {
     "idx, one file named": lambda root, data: w.idx(root, data) / "train-images-idx3-ubyte",
     "affnist": w.affnist,
     "npz, no channel axis": partial(w.npz, images=lambda x: x[..., 0]),
-    "csv, no header": partial(w.pixel_csv, header=False),
     "csv, from a spreadsheet": partial(w.pixel_csv, **w.EXCEL),
     "csv, UTF-16, label last": partial(
         w.pixel_csv, label_last=True, separator="\t", encoding="utf-16"

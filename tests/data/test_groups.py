@@ -9,10 +9,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import scipy.io
+from PIL import Image
 
 from tests import helpers
 from tests.data import writers as w
-from tests.data.downloads import Download, refusal
+from tests.data.downloads import Download, advice, refusal
 from widecaps_jax import UserError
 from widecaps_jax.config import default_config, updated
 from widecaps_jax.data import Dataset, Split, description, given, load_dataset
@@ -108,14 +109,14 @@ def test_a_group_stays_in_one_split(write, tmp_path):
         ("scans/{id}/{i}.png", {}),
     ],
 )
-def test_groups_that_the_data_shows_stay_whole_or_are_counted(name, columns, tmp_path):
-    assert_apart(load_dataset(table(tmp_path, name, **columns)))
+def test_what_repeats_as_groups_do_is_kept_whole_or_asked_about(name, columns, tmp_path):
+    table(tmp_path, name, **columns)
+    answer = {} if "patient_id" in columns else advice(refusal(tmp_path))[0]
+    assert_apart(load_dataset(tmp_path, **answer))
     [near] = description.leak_warnings(load_dataset(tmp_path, group_by=""))
     assert near.startswith("24 of 24 test images have a near-copy")
     table(tmp_path, name, **columns, split=["train", "train", "train", "test"] * 30)
-    assert description.leak_warnings(load_dataset(tmp_path))[0].startswith(
-        "30 of 30 test images share"
-    )
+    assert_apart(load_dataset(tmp_path, **advice(refusal(tmp_path))[0]))
 
 
 def test_near_copies_need_no_column_and_look_alikes_are_none(tmp_path, data_path):
@@ -137,10 +138,10 @@ def test_near_copies_in_a_few_large_groups(tmp_path):
 def test_given_splits_that_share_groups_are_refused_unless_pooled(tmp_path):
     table(tmp_path, who=IDS, split=["train", "train", "train", "test"] * 30)
     assert "share 30 of its groups" in str(refusal(tmp_path, group_by="who"))
-    config = updated(default_config(), {"data.path": str(tmp_path), "data.group_by": "who"})
-    with pytest.raises(UserError, match=r"data\.folds=5"):
-        datasets.load_for(config)
-    assert_apart(prepared(datasets.read(config), folds=5, validation_fraction=0.1))
+    pooled, ungrouped = advice(refusal(tmp_path, group_by="who"))
+    assert_apart(load_dataset(tmp_path, group_by="who", **pooled))
+    assert len(load_dataset(tmp_path, **ungrouped).test) == 30
+    assert_apart(load_dataset(tmp_path, group_by="who", folds=5, validation_fraction=0.1))
 
 
 @pytest.mark.parametrize(
@@ -149,7 +150,6 @@ def test_given_splits_that_share_groups_are_refused_unless_pooled(tmp_path):
         ("whom", "no column 'whom'. Its columns are file, label, gap, one"),
         ("(", "no regular expression"),
         (r"\d+", "needs parentheses"),
-        ("gap", "no group to 1 of 120 images: 0.png"),
         (r"^(1\d*)", "no group to 89 of 120"),
         ("one", "1 group (a) cannot give a test split"),
     ],
@@ -157,6 +157,11 @@ def test_given_splits_that_share_groups_are_refused_unless_pooled(tmp_path):
 def test_bad_groups(group_by, message, tmp_path):
     table(tmp_path, gap=["", *IDS[1:]], one="a" * 120)
     assert message in str(refusal(tmp_path, group_by=group_by))
+
+
+def test_examples_with_no_group_are_counted(tmp_path):
+    table(tmp_path, gap=["", *IDS[1:]])
+    assert "1 images have no group" in load_dataset(tmp_path, group_by="gap").split_method
 
 
 def test_a_class_in_one_group_is_trained_on_and_named(tmp_path):
@@ -190,3 +195,15 @@ def test_a_run_keeps_the_warnings_and_the_method(tmp_path, data_path):
         assert (stored.warnings, stored.split_method) == (warnings, dataset.split_method)
     older = stored_preview.load(helpers.ROOT / "tests/fixtures/format2/own")
     assert older.lines and (older.warnings, older.split_method) == ([], "")
+
+
+def test_files_that_are_mostly_named_after_their_class_are_no_groups_and_no_masks(tmp_path):
+    rng = np.random.default_rng(0)
+    for label in range(6):
+        (tmp_path / f"n{label}").mkdir()
+        names = [f"n{label}_{i}" for i in range(40)] + [f"val2012_{label}", f"masked_n{label}_7"]
+        for name in names:
+            image = Image.fromarray(rng.integers(256, size=(8, 8), dtype=np.uint8))
+            image.save(tmp_path / f"n{label}/{name}.png")
+    whole = load_dataset(tmp_path).pooled()
+    assert len(whole) == 252 and whole.groups is None

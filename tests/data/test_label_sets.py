@@ -82,9 +82,9 @@ FORMS = {
         lambda r: table(
             r, ["finding"], [(i, x) for i, own in enumerate(LISTS) for x in own or [""]]
         ),
-        {},
+        {"label_separator": "|"},
     ),
-    "columns": (columns, {}),
+    "columns": (columns, BY_NAME),
     "columns with blanks": (lambda r: columns(r, np.where(MARKS, "1.0", "")), BY_NAME),
     "pixels, bars": (lambda r: pixels(r, ["label"], [["|".join(x)] for x in LISTS]), {}),
     "pixels, columns": (lambda r: pixels(r, NAMES, MARKS), BY_NAME),
@@ -128,7 +128,7 @@ def test_minus_one_is_a_question(tmp_path):
         absent, present = advice(refusal(path, **keywords))
         check(load_dataset(path, **keywords, **absent))
         check(load_dataset(path, **keywords, **present), marks != 0)
-    assert advice(refusal(tmp_path / "t"))[0] == {"label_column": ",".join(NAMES)}
+    assert advice(refusal(tmp_path / "t"))[0] == {"label_column": tuple(NAMES)}
 
 
 def test_one_stray_row_is_a_mistake_until_the_user_says(tmp_path):
@@ -188,14 +188,18 @@ def test_other_data_is_matched_by_name_and_keeps_its_groups(tmp_path, caplog):
         columns(tmp_path / "a"),
         cells(tmp_path / "b", lists=[["nodule"], ["mass"], []] * 3),
     )
-    model = model_of(several, group_by="patient")
+    model = model_of(several, group_by="patient", label_column=tuple(NAMES))
     assert examples_for(model, str(several), ALL).group_count == 20
     found = examples_for(model, str(single), ALL)
     assert found.labels[:3].tolist() == [[0, 0, 1], [0, 1, 0], [0, 0, 0]] and found.groups is None
-    assert "never names 'edema'" in caplog.text and "independent" in caplog.text
+    assert "never names 'edema'" in caplog.text and "strangers" in caplog.text
     assert examples_for(model, str(single), ALL | {"data.group_by": r"(\d)"}).group_count == 9
     with pytest.raises(UserError, match="several classes or none"):
-        examples_for(model_of(cells(tmp_path / "c", lists=[[n] for n in NAMES * 3])), str(several))
+        examples_for(
+            model_of(cells(tmp_path / "c", lists=[[n] for n in NAMES * 3])),
+            str(several),
+            {"data.label_column": tuple(NAMES)},
+        )
 
 
 def test_named_data_must_be_the_same_unless_the_model_came_from_a_copy(tmp_path, monkeypatch):

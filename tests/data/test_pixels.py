@@ -69,7 +69,7 @@ def test_only_training_images_decide_the_range(tmp_path):
     data = {"train": (x * np.int16(4), y), "test": (x_test * np.int16(8), y_test)}
     root = files(tmp_path / "tiff", lambda path, x: tifffile.imwrite(path, x[..., 0]), ".tif", data)
     for dataset in (load_dataset(w.npz(tmp_path, data)), load_dataset(root)):
-        assert dataset.scale == Scale((0, 1020), "int16", rounded=True)
+        assert dataset.scale == Scale((0, 1020), "int16", True, photographs=False)
         np.testing.assert_array_equal(dataset.test.images, np.minimum(x_test * np.int16(2), 255))
 
 
@@ -180,9 +180,9 @@ def test_a_file_is_predicted_on_in_the_window_of_training(tmp_path):
 def test_floats_are_neither_rounded_nor_darkened_by_a_few_above_one():
     x = np.linspace(0, 1, 128).reshape(2, 8, 8, 1)
     for given, expected in ((x, x * 255), (x * 1.02, x * 260.1), (x * 255, x * 255)):
-        found = inputs.levels(given, [(8, 8, 1)], Scale())
+        found = inputs.levels(given, inputs.Intake([(8, 8, 1)], Scale()))
         np.testing.assert_allclose(found, expected.clip(0, 255), atol=1e-3)
-    grey = inputs.levels(np.full((1, 5, 5, 3), 0.101), [(8, 8, 1)], Scale())
+    grey = inputs.levels(np.full((1, 5, 5, 3), 0.101), inputs.Intake([(8, 8, 1)], Scale()))
     np.testing.assert_allclose(grey, np.full((1, 8, 8, 1), 25.755), atol=1e-3)
 
 
@@ -191,5 +191,5 @@ def test_inverted_images_are_told_from_any_one_class():
     known, test = inputs.statistics(dataset.train.images), dataset.test
     batches = [test.images, *(test.images[test.labels == k] for k in range(10))]
     batches += np.split(test.images[:100], 100)
-    assert sum(bool(inputs.unlike_training(x, known)) for x in batches) == 0
-    assert all(inputs.unlike_training(255 - x, known) for x in batches)
+    assert sum(bool(inputs.unlike_training(x, known, Scale())) for x in batches) == 0
+    assert all(inputs.unlike_training(255 - x, known, Scale()) for x in batches)

@@ -12,6 +12,7 @@ import pytest
 import tifffile
 from PIL import Image
 
+from tests.data.downloads import refusal
 from widecaps_jax import UserError
 from widecaps_jax.data import axes, decode, load_dataset, tables
 from widecaps_jax.data.scale import Scale
@@ -209,7 +210,8 @@ def test_a_mask_under_its_photographs_name_is_no_example(tmp_path):
     for i, path in paths(tmp_path, ".jpg"):
         Image.fromarray((255 * NOISE[i]).astype("u1")).save(path)
         Image.fromarray(NOISE[i] > 0.5).save(path.with_suffix(".png"))
-    assert all(name.endswith(".jpg") for name in load_dataset(tmp_path).pooled().files)
+    without_masks = load_dataset(tmp_path, **refusal(tmp_path).options[0])
+    assert all(name.endswith(".jpg") for name in without_masks.pooled().files)
 
 
 def test_ids_find_their_files_without_leading_zeros_or_else_the_table_is_not_dropped(tmp_path):
@@ -217,10 +219,10 @@ def test_ids_find_their_files_without_leading_zeros_or_else_the_table_is_not_dro
         Image.fromarray((255 * NOISE[i]).astype("u1")).save(path.with_name(f"{i:03}.png"))
     table = tmp_path / "labels.csv"
     table.write_text("id,label\n" + "".join(f"{i},{'uvw'[i % 3]}\n" for i in range(24)))
-    dataset = load_dataset(tmp_path)
+    dataset = load_dataset(tmp_path, label_column="label")
     assert dataset.class_names == ["u", "v", "w"] and len(dataset.pooled()) == 24
     table.write_text("id,label\n" + "".join(f"scan{i},{'uvw'[i % 3]}\n" for i in range(24)))
-    with pytest.raises(UserError, match="names none of the images"):
+    with pytest.raises(UserError, match="names none of the files"):
         load_dataset(tmp_path)
 
 
@@ -236,5 +238,5 @@ def test_a_table_of_signals_is_read_as_spreadsheets_write_it_and_a_stray_word_is
 
     european = plain.replace(",", ";").replace(".", ",").replace("-", "−")
     np.testing.assert_array_equal(read(european), read(plain))
-    with pytest.raises(UserError, match="line 1: the value 'about"):
+    with pytest.raises(UserError, match="line 1: 'about"):
         read(plain.replace("0,", "0,about ", 1))

@@ -80,7 +80,19 @@ def scans_in_metres(folder):
     return _MASKS, scans[:2, ..., None] * 9.0
 
 
-CASES = (label_and_groups, groups_in_names, signals, volumes, masks_with_no_zero, scans_in_metres)
+def bytes_among_deep_scans(folder):
+    scans = _noise(20, 8, 8, 8)
+    for i, scan in enumerate(scans):
+        (folder / "ab"[i % 2]).mkdir(exist_ok=True)
+        values = scan // 4 if i < 4 else scan.astype("f4") * 2**i
+        nibabel.save(nibabel.Nifti1Image(values, np.eye(4)), folder / f"{'ab'[i % 2]}/{i}.nii")
+    return {"train.batch_size": 4}, scans[:2, ..., None] * 9.0
+
+
+CASES = (
+    *(label_and_groups, groups_in_names, signals, volumes),
+    *(masks_with_no_zero, scans_in_metres, bytes_among_deep_scans),
+)
 
 
 def written(case, folder):

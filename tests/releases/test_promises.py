@@ -8,14 +8,18 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image
 
 import widecaps_jax
 from tests import helpers
-from tests.releases import record
+from tests.releases import guessed, record
+from widecaps_jax.data import table
 from widecaps_jax.studies import results
 
 FIXTURES = helpers.ROOT / "tests/fixtures"
 DATA = FIXTURES / "format1/stripes.npz"
+CHANGELOG = (helpers.ROOT / "CHANGELOG.md").read_text(encoding="utf-8")
+CHANGED = {"widecaps_jax.data.Dataset"}  # Each must have its upgrade step in the changelog.
 surface = functools.cache(record.surface)
 
 
@@ -34,8 +38,11 @@ def second(tmp_path, monkeypatch):
 def test_every_public_name_key_flag_and_command_is_still_there(release):
     then, now = json.loads((release / "surface.json").read_text()), surface()
     for kind in then:
-        assert then[kind] and set(then[kind]) <= set(now[kind]), kind
+        assert then[kind] and set(then[kind]) - CHANGED <= set(now[kind]), kind
     for name, arguments in then["names"].items():
+        if name in CHANGED:
+            assert f"`{name.removeprefix('widecaps_jax.')}`" in CHANGELOG, name
+            continue
         count = arguments.index("*") if arguments else 0
         assert now["names"][name][:count] == arguments[:count], name
         assert set(arguments) <= set(now["names"][name]), name
@@ -105,3 +112,49 @@ def test_an_older_model_is_not_scored_on_what_it_or_its_source_has_seen(second, 
     status, out, err = cli(*flags, "--config.data.score_seen=True")
     assert status == 0 and "Resuming from step 2" in err
     assert json.loads(out)["seen_examples"] == json.loads(out)["test_examples"] > 0
+
+
+@pytest.fixture
+def third(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return FIXTURES / "format3"
+
+
+@pytest.mark.parametrize("case", guessed.CASES, ids=lambda case: case.__name__)
+def test_a_run_on_guessed_data_predicts_the_same_and_resumes_on_its_examples(case, third, cli):
+    run, (flags, inputs) = (
+        shutil.copytree(third / case.__name__, "run"),
+        guessed.written(case, Path()),
+    )
+    expected, before = np.load(third / f"{case.__name__}.npy"), table.read(Path(run))
+    np.testing.assert_allclose(widecaps_jax.load(run).logits(inputs), expected, atol=1e-4)
+    for _ in range(2):  # The second time, the folder has today's format.
+        status, _, err = cli(f"--config={helpers.MICRO}", *flags, "--workdir=run")
+        assert status == 0, err
+    after = table.read(Path(run))
+    for column in ("name", "split", "group", "target"):
+        np.testing.assert_array_equal(getattr(after, column), getattr(before, column))
+    assert cli("eval", "--model=run")[0] == 0
+
+
+def test_folds_and_other_data_keep_the_groups_that_a_release_found(third, cli):
+    guessed.written(guessed.groups_in_names, Path())
+    folder, path = Path(shutil.copytree(third / "found_folds", "folds")), "groups_in_names_data"
+    before = table.read(folder / "fold-1")
+    shutil.rmtree(folder / "fold-1")
+    assert cli("crossval", *helpers.train_flags(path, folder), *record.FOLDS[:2])[0] == 0
+    after = table.read(folder / "fold-1")
+    assert {*after.name[after.split == "test"]} == {*before.name[before.split == "test"]}
+    for file in Path(path).glob("*/*.png"):  # New images of the same patients.
+        Image.fromarray(255 - np.asarray(Image.open(file))).save(file)
+    found = json.loads(cli("eval", "--model=folds/fold-0", f"--data={path}", "--json")[1])
+    assert found["left_out_examples"] == 30
+
+
+def test_weights_of_a_run_on_guessed_data_still_know_their_test_split(third, cli):
+    guessed.written(case := guessed.bytes_among_deep_scans, Path())
+    widecaps_jax.load(third / case.__name__).export("a.safetensors")
+    found = json.loads(
+        cli("eval", "--model=a.safetensors", f"--data={case.__name__}_data", "--json")[1]
+    )
+    assert (found["examples"], found["seen_examples"]) == (4, 0)

@@ -111,7 +111,7 @@ def test_a_fold_that_lacks_a_class_does_not_raise_the_balanced_accuracy(cli, tmp
     # A sweep over data.fold averages these.
     assert [r["test_balanced_accuracy"] for r in result["by_fold"] if "test_f1" in r] == [1 / 3]
     table = (tmp_path / "folds/table.md").read_text(encoding="utf-8")
-    assert "| Balanced accuracy | – | 33.3% |" in table and "have only one image" in table
+    assert "| Balanced accuracy | – | 33.3% |" in table and "have only one example" in table
     assert "have no test image" in (tmp_path / "folds/report.html").read_text(encoding="utf-8")
 
 

@@ -145,8 +145,8 @@ def test_folds_are_averaged_and_a_single_run_shows_its_interval():
 
 
 def test_results_of_a_newer_format_are_refused(tmp_path):
-    (tmp_path / "results.csv").write_text("run,status,format_version\na,done,3\n")
-    with pytest.raises(UserError, match="format version '3'"):
+    (tmp_path / "results.csv").write_text("run,status,format_version\na,done,9\n")
+    with pytest.raises(UserError, match="format version '9'"):
         results.read_rows(tmp_path / "results.csv")
 
 

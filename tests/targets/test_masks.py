@@ -1,6 +1,7 @@
 """From files with masks to a scored model, and back to files."""
 
 import json
+import shutil
 
 import nibabel
 import numpy as np
@@ -8,6 +9,7 @@ import onnxruntime
 import pytest
 import scipy.io
 from PIL import Image
+from sklearn import metrics
 
 import widecaps_jax
 from tests import helpers
@@ -18,6 +20,8 @@ from widecaps_jax.data.dataset import Scan
 from widecaps_jax.data.masks import patches
 from widecaps_jax.runs import datasets
 from widecaps_jax.targets import overlap
+from widecaps_jax.targets.base import Detail
+from widecaps_jax.training.experiment import prepare
 
 TINY = {
     "model.network_options.widths": (8, 8, 16),
@@ -63,7 +67,9 @@ def volumes(tmp_path_factory):
         for kind, values in (("images", image * np.float32(10 ** (i % 4))), ("labels", 3 * mask)):
             (folder := root / f"{kind}{'Tr' if i < 9 else 'Ts'}").mkdir(exist_ok=True)
             nibabel.save(nibabel.Nifti1Image(values, AFFINE), folder / f"case_{i}.nii.gz")
-    (root / "dataset.json").write_text(json.dumps({"labels": {"3": "dim", "6": "<bright>"}}))
+    (root / "dataset.json").write_text(
+        json.dumps({"labels": {"3": "dim", "6": "<bright>"}, "modality": {"0": "MRI"}})
+    )
     return root
 
 
@@ -124,7 +130,7 @@ def test_masks_may_be_stored_in_any_usual_way(encode, classes, second, tmp_path)
 
 def test_what_does_not_pair_up_is_named_with_its_flag(tmp_path, volumes):
     def refusal(root):
-        with pytest.raises(UserError, match=r"--config\.data\.exclude") as error:
+        with pytest.raises(UserError, match=r"--config\.data\.(exclude|skip_bad_files)") as error:
             load_dataset(root, target="mask")
         return str(error.value)
 
@@ -186,14 +192,16 @@ def test_the_metrics_are_monais(rank):
     from experiments import check_overlap
 
     truth, predicted, spacing = check_overlap.case(rank)
-    found = overlap.measured(truth, predicted, [1, 2], spacing)
+    found = overlap.measured(truth, predicted, [[1], [2]], spacing)[0]
     np.testing.assert_allclose(found, MONAI[str(rank)], rtol=1e-5)
 
 
 def test_a_missed_class_does_not_flatter_and_unlabelled_pixels_do_not_count():
     truth, predicted = np.array([[1, 0, -1, 3]] * 3), np.array([[0, 0, 3, 3]] * 3)
     expected = [[0, np.nan, 1], [0, np.nan, 1], [5, np.nan, 0]]
-    np.testing.assert_array_equal(overlap.measured(truth, predicted, [1, 2, 3], (1, 1)), expected)
+    np.testing.assert_array_equal(
+        overlap.measured(truth, predicted, [[1], [2], [3]], (1, 1))[0], expected
+    )
 
 
 def test_a_run_learns_and_is_scored_by_class(segmenter, volumes, cli):
@@ -246,3 +254,43 @@ def test_a_stopped_run_resumes_exactly_and_folds_are_pooled(tmp_path, cli):
     cli("predict", f"--model={tmp_path}/run", f"--out={tmp_path}/out", tmp_path / "data/images")
     with Image.open(tmp_path / "out/0.png") as mask:
         assert (mask.mode, mask.size[::-1]) == ("P", example(0)[1].shape)
+
+
+def test_a_lone_scene_is_scored_over_all_its_pixels_and_trains_for_2000_steps(tmp_path):
+    labels = np.random.default_rng(0).integers(0, 4, (64, 80))
+    np.save(tmp_path / "scene.npy", np.eye(6)[labels])
+    np.save(tmp_path / "scene_gt.npy", labels)
+    config = config_for(tmp_path, {"train.epochs": None, "train.batch_size": None})
+    experiment = prepare(config)
+    assert experiment.total_steps >= 2000
+    target, test = experiment.info.target, experiment.dataset.test
+
+    def forward(windows):
+        logits = windows[np.arange(len(windows))][..., 1:4]
+        yield np.where(logits[..., 2:] > 0, [1, 0, 0], logits)  # The third class is always missed.
+
+    scores = target.score(target.answers(forward, test, True, Detail.usual), config)
+    truth = np.concatenate([mask[mask >= 0] for mask in test.labels])
+    said = truth % 2
+    assert scores["overall_accuracy"] == pytest.approx(np.mean(said == truth))
+    assert scores["average_accuracy"] == pytest.approx(2 / 3)
+    assert scores["kappa"] == pytest.approx(metrics.cohen_kappa_score(truth, said))
+    assert scores["dice"] == pytest.approx(metrics.f1_score(truth, said, average="macro"))
+
+
+def test_predict_replaces_only_masks_that_it_wrote(segmenter, volumes, tmp_path, cli):
+    data = shutil.copytree(volumes, tmp_path / "data")
+    before, flags = helpers.snapshot(data), ("predict", f"--model={segmenter}", data / "imagesTs")
+    status, _, err = cli(*flags, f"--out={data}/labelsTs")
+    assert status == 2 and "not as widecaps wrote it" in err and helpers.snapshot(data) == before
+    assert [cli(*flags, f"--out={tmp_path}/new")[0] for _ in range(2)] == [0, 0]
+    (tmp_path / "new/case_9.nii.gz").write_bytes(b"corrected by hand")
+    assert cli(*flags, f"--out={tmp_path}/new")[0] == 2
+
+
+def test_a_dim_scan_or_one_with_a_hot_voxel_is_segmented_alike(segmenter):
+    model, image = widecaps_jax.load(segmenter), example(0, 3)[0]
+    hot = image.astype("f4")
+    hot[0, 0, 0] = 1e6
+    expected, *others = (model.predict([x])[0] for x in (image * 7.0, image // 8, hot))
+    assert expected.any() and all(np.mean(mask == expected) > 0.99 for mask in others)

@@ -12,10 +12,10 @@ from sklearn import metrics
 
 import widecaps_jax
 from tests import helpers
-from widecaps_jax import UserError, targets
-from widecaps_jax.data import load_dataset
+from tests.data.downloads import refusal
+from widecaps_jax import UserError
+from widecaps_jax.data import inputs, load_dataset
 from widecaps_jax.targets import jackknife
-from widecaps_jax.targets.numbers import Numbers
 
 
 def waves(count, seed):
@@ -109,20 +109,39 @@ def test_the_jackknifes_interval_covers_a_mean_of_few_groups():
     assert 0.92 < hits / 400 < 0.98
 
 
-def test_a_new_target_is_one_class_and_its_name_in_the_table(tmp_path, monkeypatch, cli):
-    class Counts(Numbers):
-        NAME = "count"
+def test_an_examples_input_depends_on_neither_its_type_nor_its_batch(tmp_path):
+    rates = np.linspace(0.02, 9, 40)
+    counts = np.random.default_rng(0).poisson(rates[:, None, None], (40, 8, 8))
+    np.savez(tmp_path / "a.npz", x=counts, y=rates)
+    dataset = load_dataset(tmp_path, target="number")
+    intake = inputs.Intake([dataset.image_shape], dataset.scale)
+    expected = inputs.levels(counts, intake)[:1]
+    for dtype in ("u1", "u2", "f4"):
+        np.testing.assert_allclose(inputs.levels(counts[:1].astype(dtype), intake), expected)
 
-        def outputs(self, logits):
-            return super().outputs(logits).round().clip(0)
 
-    monkeypatch.setitem(targets.BY_NAME, "count", Counts)
-    np.savez(tmp_path / "a.npz", x=helpers.stripes(40, 0)[0], y=np.arange(40) % 3)
-    changes = {"data.target": "count", "train.epochs": 1}
-    assert "test_mae" in cli(*helpers.train_flags(tmp_path / "a.npz", tmp_path / "run", changes))[1]
-    assert set(widecaps_jax.load(tmp_path / "run").predict(helpers.stripes(9, 1)[0]).flat) <= {
-        0,
-        1,
-        2,
-        3,
-    }
+def test_volumes_of_many_levels_are_a_question(tmp_path):
+    levels = np.geomspace(1, 1000, 30)
+    np.savez(
+        tmp_path / "a.npz",
+        x=levels[:, None, None, None] * (9 + helpers.normal(30, 6, 6, 6)),
+        y=levels,
+    )
+    own, shared = refusal(tmp_path, target="number").options
+    whole = load_dataset(tmp_path, target="number", **shared).pooled()
+    assert own == {"window": "each"}
+    assert np.corrcoef(whole.images[:].mean((1, 2, 3, 4)), whole.labels[:, 0])[0, 1] > 0.98
+
+
+def test_numbers_far_from_zero_keep_their_precision(tmp_path, cli):
+    x, y = helpers.stripes(40, 0)
+    np.savez(tmp_path / "a.npz", x=x, y=1.7e9 + y / 10)
+    config = helpers.micro(tmp_path / "a.npz", {"data.target": "number", "train.epochs": 1})
+    widecaps_jax.train_and_evaluate(config, tmp_path / "run")
+    expected = (model := widecaps_jax.load(tmp_path / "run")).predict(x)[:, 0]
+    lines = cli("predict", f"--model={tmp_path}/run", tmp_path / "a.npz")[1].splitlines()
+    assert np.abs([float(line.split(",")[1]) for line in lines[1:]] - expected).max() < 1e-5
+    assert "float64" in model.export(tmp_path / "a.stablehlo")
+    model.export(tmp_path / "a.onnx")
+    found = onnxruntime.InferenceSession(tmp_path / "a.onnx").run(None, {"images": x})[0]
+    assert np.abs(found[:, 0] - expected).max() < 1e-5

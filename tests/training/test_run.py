@@ -26,7 +26,7 @@ def test_a_run_learns_and_fills_its_folder(trained):
         STEPS,
     )
     stored = json.loads((trained / "config.json").read_text())
-    assert stored["format_version"] == 3 and stored["class_names"] == helpers.CLASS_NAMES
+    assert stored["format_version"] == 4 and stored["class_names"] == helpers.CLASS_NAMES
     assert (
         stored["config"]["loss"]["name"] == "cross_entropy"
         and stored["versions"]["jax"] == jax.__version__

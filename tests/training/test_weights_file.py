@@ -64,7 +64,7 @@ def test_fine_tuning_starts_from_the_file(exported, trained, data_path, tmp_path
         (lambda data: data.replace(b"<script>", b"<scrip7>"), "checksum"),
         (lambda data: b"\x89PNG" + data, "not a weights file"),
         (lambda data: safetensors.numpy.save({"w": np.ones(3)}), "some other program's"),
-        (lambda data: data.replace(b'format_version\\": 2', b'format_version\\": 9'), "Upgrade"),
+        (lambda data: data.replace(b'format_version\\": 3', b'format_version\\": 9'), "Upgrade"),
     ],
 )
 def test_a_damaged_or_foreign_file_exits_2(spoil, message, exported, data_path, cli):

@@ -54,8 +54,8 @@ def summary_rows(measured: Measured) -> list[list[str]]:
 
 def store(workdir: Path, measured: Measured) -> None:
     content = json.dumps({"format_version": _FORMAT_VERSION, "models": measured}, indent=1)
-    files.write_output(workdir / "equivariance.json", content.encode())
-    files.write_output(workdir / "equivariance.png", plots.png(_overview(measured)))
+    files.write_bytes(workdir / "equivariance.json", content.encode())
+    files.write_bytes(workdir / "equivariance.png", plots.png(_overview(measured)))
 
 
 def stored(workdir: Path) -> Measured | None:

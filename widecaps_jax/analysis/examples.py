@@ -8,49 +8,69 @@ from typing import Any
 import numpy as np
 
 from widecaps_jax import errors, text
-from widecaps_jax.data import Split, grouping, hashes, label_sets, loading, named, options
+from widecaps_jax.data import Split, cache, hashes, loading, named, options
+from widecaps_jax.data.masks.coding import Coding
+from widecaps_jax.data.roles import labels as label_cells
+from widecaps_jax.data.table import Table
 from widecaps_jax.log import caveat, caveats, log
-from widecaps_jax.runs import datasets, seen
+from widecaps_jax.runs import datasets, migrate, seen
 from widecaps_jax.runs.lineage import Lineage
 from widecaps_jax.runs.model import Model
 from widecaps_jax.targets import Answers
 from widecaps_jax.targets.answers import Scores
 
+# The keys that say where things are in a run's own data, and may say so of other data too.
+_OF_LAYOUT = (
+    *("include", "exclude", "file_column", "input_columns", "axes", "label_column"),
+    *("label_pattern", "split_column"),
+)
 
-def _read(model: Model, path: str, overrides: Mapping[str, Any]) -> loading.Examples:
+
+def reading_keys(overrides: Mapping[str, Any]) -> dict[str, Any]:
+    if overrides.keys() - {f"data.{key}" for key in options.KEYS}:
+        raise errors.UserError(
+            "Only data.score_seen, and the keys that say how to read other data, can be set here: "
+            f"{', '.join(f'data.{key}' for key in options.KEYS)}."
+        )
+    return {key.removeprefix("data."): value for key, value in overrides.items()}
+
+
+def layout_of(model: Model) -> dict[str, Any]:
+    return {key: model.config.data[key] for key in _OF_LAYOUT}
+
+
+def _read(model: Model, path: str, given: Mapping[str, Any]) -> loading.Held:
     """Unless the user says how, in the way of the run's own data, where that fits."""
-    data = model.config.data
-    given = {key.removeprefix("data."): value for key, value in overrides.items()}
+    data, intake, shape = model.config.data, model.intake, model.image_shape
     general = {
-        "label_separator": data.label_separator or label_sets.USUAL
-        if model.multilabel
-        else data.label_separator,
+        "label_separator": data.label_separator
+        or (label_cells.USUAL if model.multilabel else data.label_separator),
         "minus_one_means": data.minus_one_means,
-        "target": data.target or "class",
-        "rank": len(model.image_shape) - 1,
-    } | {key: given.pop(key) for key in options.FOR_ANY_FORMAT & given.keys()}
+        "target": data.target or options.CLASS,
+        "group_by": model.info.group_by,
+        "rank": len(shape) - 1,
+    }
+    coding = model.target.details.get("coding")
+    is_resized = intake.resizes and not coding
+    wanted = cache.Wanted(
+        shape[:-1] if is_resized else None,
+        shape[-1],
+        known=intake.scale,
+        rank=len(shape) - 1,
+        rate=intake.rate,
+    )
+    wanted = wanted._replace(
+        coding=coding and Coding(**coding), others=tuple(intake.shapes) if is_resized else ()
+    )
 
-    def read(keys: Mapping[str, Any]) -> loading.Examples:
-        how = options.ReadOptions.of(**{"group_by": data.group_by, **keys, **general})
-        return model.target.read_other(path, model.intake, how)
+    def read(keys: Mapping[str, Any]) -> loading.Held:
+        how = options.ReadOptions.of(**{**general, **keys})
+        return loading.held_out(path, wanted._replace(axes=how.axes), how)
 
-    unused = {"svhn_extra", "norb_viewpoints", *options.FOR_ANY_FORMAT} - {"axes"}
-    own = {key: data[key] for key in options.KEYS if key not in unused}
-    with contextlib.suppress(errors.UserError):
-        if not given and any(value is not None for value in own.values()):
-            return read(own)
+    if any((own := layout_of(model)).values()):
+        with contextlib.suppress(errors.UserError):
+            return read({**own, **given})
     return read(given)
-
-
-def _with_groups(split: Split, group_by: str | None, must: bool) -> tuple[Split, str | None]:
-    """Other data need not have the run's kind of groups."""
-    try:
-        return grouping.grouped(split, group_by)
-    except errors.UserError as error:
-        if must:
-            raise
-        caveat(text.one_line(f"Images count as independent of each other. {error}"))
-        return split, None
 
 
 def _own(model: Model, score_seen: bool) -> seen.Screened:
@@ -73,24 +93,49 @@ def _own(model: Model, score_seen: bool) -> seen.Screened:
             f"{source} has changed since training, so its test split is not the run's. To "
             "evaluate on the images that the model has not seen, give it as --data=PATH."
         )
-    return seen.of_test_split(dataset, info, config, score_seen)
+    chosen = seen.of_test_split(dataset, info, config, score_seen)
+    assert info.table is not None
+    return _unless_unknown(chosen, Lineage.before(config, model.info), info.table)
+
+
+def _grouped(model: Model, split: Split, known: Table, asked: str | None) -> Split:
+    if split.groups is None and asked:
+        raise errors.UserError(
+            f"data.group_by: the data has no column {asked!r}, and no path matches it."
+        )
+    if asked is None and model.info.group_by != "" and not model.info.group_by:
+        split = migrate.regrouped(split, known) if any(known.group) else split
+    if split.groups is None and asked is None and (model.info.group_by or any(known.group)):
+        caveat(
+            "This data lacks the groups of the model's own, so its examples count as strangers, "
+            "to each other and to the model. Name its groups with data.group_by."
+        )
+    return split
+
+
+def _unless_unknown(chosen: seen.Screened, lineage: Lineage, known: Table) -> seen.Screened:
+    if not lineage.unlisted(known):
+        return chosen
+    caveat(seen.UNKNOWN)
+    return chosen._replace(seen=None)
 
 
 def _other(model: Model, path: str, how: Mapping[str, Any], score_seen: bool) -> seen.Screened:
-    found = _read(model, whole := loading.absolute(path), how)
-    log.info("%s", text.one_line(" ".join([f"Read as: {found.format}.", *found.notes])))
-    group_by = how.get("data.group_by", model.config.data.group_by)
-    split, shown = _with_groups(found.split, group_by, "data.group_by" in how)
-    names = named.class_names(model.config.data.name, found.format, found.class_names)
+    dataset, split, is_held_out, total = _read(model, whole := loading.absolute(path), how)
+    log.info("%s", text.one_line(" ".join([f"Read as: {dataset.format}.", *dataset.notes])))
+    if len(dataset.image_shape) != len(model.image_shape):
+        raise errors.UserError(
+            f"{path} holds {dataset.noun}, and the model takes {model.info.noun}."
+        )
+    names = named.class_names(dataset, model.class_names)
     split = dataclasses.replace(split, labels=model.target.matched(path, names, split.labels))
     lineage = Lineage.of(model.config, model.info)
-    rows = lineage.rows_for(whole, found.total, found.is_held_out)
-    if lineage.unlisted(rows) and not found.is_held_out:
-        log.info(
-            "Some of the model's training data is known only as a whole, and this is not that "
-            "whole. If it holds a part of it, that part cannot be left out."
-        )
-    return seen.screened(split, rows, model.config, found.is_held_out, score_seen, bool(shown))
+    known = lineage.rows_for(whole, total)
+    split = _grouped(model, split, known, how.get("group_by"))
+    chosen = seen.screened(
+        split, known, model.config, score_seen, is_held_out, dataset.is_benchmark
+    )
+    return _unless_unknown(chosen, lineage, known)
 
 
 def screened_for(
@@ -103,11 +148,8 @@ def screened_for(
     """
     how = dict(overrides or {})
     score_seen = how.pop("data.score_seen", False) is True
-    if how and (not path or how.keys() - {f"data.{key}" for key in options.KEYS}):
-        raise errors.UserError(
-            f"Only data.score_seen, and the keys that say how to read --data, can be set here: "
-            f"{', '.join(f'data.{key}' for key in options.KEYS)}."
-        )
+    if (how := reading_keys(how)) and not path:
+        raise errors.UserError(f"data.{min(how)} says how to read --data, which is not given.")
     return _own(model, score_seen) if path is None else _other(model, path, how, score_seen)
 
 
@@ -132,7 +174,7 @@ def scores_of_arrays(model: Model, images: Any, labels: Any, groups: Any) -> Sco
     content = hashes.of_bytes(np.ascontiguousarray(x, model.info.scale.dtype) for x in kept)
     split = Split(levels, labels, groups=groups, hashes=np.stack([content, content], 1))
     with caveats() as warnings:
-        chosen = seen.Screened(split)
-        if table := model.info.table:
-            chosen = seen.screened(split, table, model.config, False, model.config.data.score_seen)
+        lineage = Lineage.of(model.config, model.info)
+        chosen = seen.screened(split, lineage.listed, model.config, model.config.data.score_seen)
+        chosen = _unless_unknown(chosen, lineage, lineage.listed)
         return scores_of(model, model.answers(chosen.examples), chosen, warnings)

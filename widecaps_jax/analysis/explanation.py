@@ -24,7 +24,7 @@ _CELLS = {1: 32, 2: 8, 3: 4}  # Along each axis, by rank.
 
 def check_count(count: int) -> None:
     if not 0 < count <= _MOST_EXAMPLES:
-        raise errors.UserError(f"One picture holds up to {_MOST_EXAMPLES} images, not {count:,}.")
+        raise errors.UserError(f"One picture holds up to {_MOST_EXAMPLES} examples, not {count:,}.")
 
 
 def is_additive(model: Model) -> bool:
@@ -108,10 +108,8 @@ def _of_signals(model: Model, signals: np.ndarray, titles: list[str], logits: np
     panels = figure.subfigures(len(signals), squeeze=False).ravel()
     for panel, signal, title, said in zip(panels, signals, titles, captions, strict=True):
         above, below = panel.subplots(2, sharex=True, height_ratios=(3, 2))
-        above.plot(signal / 255, linewidth=0.9)
-        above.set(
-            title=plots.short(title, 60), ylabel="share of the window", xlim=(0, len(signal) - 1)
-        )
+        above.plot(model.info.scale.values(signal), linewidth=0.9)
+        above.set(title=plots.short(title, 60), ylabel="value", xlim=(0, len(signal) - 1))
         for (output, caption), lost in zip(
             said.items(), occlusion(model, signal, [*said]).T, strict=True
         ):
@@ -155,6 +153,10 @@ def draw(model: Model, images: np.ndarray, titles: list[str], shares: bool = Fal
     check_count(len(images))
     if drawn := model.target.drawn(model.forward, images):
         return _of_pictures(drawn[0], [f"{plots.short(title)}\n{drawn[1]}" for title in titles])
+    if images.dtype == object:
+        if len({len(scan.levels) for scan in images}) > 1:
+            raise errors.UserError("These signals differ in length. Explain them one by one.")
+        images = np.stack([scan.levels for scan in images])
     images = np.asarray(model.info.framed(images))
     logits = model.logits(as_levels(images))
     if images.ndim == 3:

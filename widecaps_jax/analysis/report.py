@@ -15,6 +15,7 @@ from widecaps_jax.analysis import (
 )
 from widecaps_jax.config import values
 from widecaps_jax.data import preview
+from widecaps_jax.data.scale import Scale
 from widecaps_jax.runs import metrics_log, outcomes, stored_preview
 from widecaps_jax.runs.loading import load
 from widecaps_jax.runs.model import Model
@@ -75,10 +76,12 @@ def _equivariance(folder: RunFolder) -> Section | None:
     }
 
 
-def _data(folder: RunFolder, names: list[str]) -> Section | None:
+def _data(folder: RunFolder, names: list[str], scale: Scale) -> Section | None:
     if not (stored := stored_preview.load(folder.path)):
         return None
-    return stored._asdict() | {"sheet": sheet.draw(stored.preview, stored.row_names or names)}
+    return stored._asdict() | {
+        "sheet": sheet.draw(stored.preview, stored.row_names or names, scale)
+    }
 
 
 def write_report(
@@ -106,7 +109,7 @@ def write_report(
         ),
         capsules=None if sample is None else _capsules(model, sample),
         equivariance=_equivariance(folder),
-        data=_data(folder, names),
+        data=_data(folder, names, model.info.scale),
         config=values.flatten(model.config),
     )
-    files.write_output(folder.report_path, html.encode(errors="replace"))
+    files.write_bytes(folder.report_path, html.encode(errors="replace"))

@@ -8,12 +8,13 @@ from matplotlib.figure import Figure
 
 from widecaps_jax import plots
 from widecaps_jax.data import preview
+from widecaps_jax.data.scale import Scale
 
 _TILE_INCHES, _GAP, _SPLIT_GAP = 0.62, 0.08, 0.35  # The gaps are in tiles.
 
 
 @plots.styled
-def draw(shown: preview.Preview, class_names: Sequence[str]) -> Figure:
+def draw(shown: preview.Preview, class_names: Sequence[str], scale: Scale) -> Figure:
     classes, splits = np.unique(shown.labels).tolist(), list(dict.fromkeys(shown.splits.tolist()))
     bands, (height, width) = shown.images.shape[-1], preview.viewable(shown.images[0]).shape[:2]
     high, wide = height / max(height, width), width / max(height, width)
@@ -36,7 +37,7 @@ def draw(shown: preview.Preview, class_names: Sequence[str]) -> Figure:
             ):
                 left, top = start + i * (wide + _GAP), row * step
                 extent = (left, left + wide, top + high, top)
-                axis.imshow(preview.viewable(image), "gray", vmin=0, vmax=255, extent=extent)
+                axis.imshow(preview.viewable(image, scale), "gray", vmin=0, vmax=255, extent=extent)
     names = [plots.short(class_names[label]) for label in classes]
     axis.set_yticks(np.arange(len(classes)) * step + high / 2, names)
     axis.set(xlim=(-_GAP, right - _SPLIT_GAP), ylim=(len(classes) * step, -_GAP), xticks=[])

@@ -1,14 +1,17 @@
 """What several commands share."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ml_collections import ConfigDict
 
-from widecaps_jax import errors, files, terminal
+from widecaps_jax import terminal
 from widecaps_jax.config import load_config, values
-from widecaps_jax.data.source import Source
+
+if TYPE_CHECKING:
+    from widecaps_jax.data.predicting import Example
+    from widecaps_jax.runs.model import Model
 
 
 def parsed(overrides: Mapping[str, str] | None) -> dict[str, Any]:
@@ -31,20 +34,15 @@ def config_from(spec: str, overrides: Mapping[str, str] | None) -> ConfigDict:
     return config
 
 
-def input_files(paths: Sequence[str]) -> dict[str, str]:
-    """The files as they were named, and those under each folder, each with its name below that."""
-    found = {}
-    for path in paths:
-        if not Path(path).is_dir():
-            found[path] = Path(path).name
-            continue
-        source = Source(Path(path))
-        arrays = [name for name in source.files if name.endswith(".npy")]
-        if not (names := source.images or arrays):
-            raise errors.UserError(f"The folder {path} holds no images.")
-        found |= {str(Path(path, name)): name for name in names}
-    files.note_inputs(found)
-    return found
+def examples_in(
+    model: "Model", paths: Sequence[str], overrides: Mapping[str, str] | None = None
+) -> Iterator["Example"]:
+    from widecaps_jax.analysis import examples
+    from widecaps_jax.data import options, predicting
+
+    own = {k: x for k, x in examples.layout_of(model).items() if k not in ("include", "exclude")}
+    how = options.ReadOptions.of(**own | examples.reading_keys(parsed(overrides)))
+    return predicting.examples_in(paths, model.intake._replace(axes=how.axes), how)
 
 
 def print_table(rows: Sequence[Sequence[object]], labels: int = 1) -> None:

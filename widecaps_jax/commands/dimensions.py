@@ -17,8 +17,9 @@ def run(
         raise errors.UserError(f"--out must name a .png or .pdf file, not {out}.")
     trained = load(model, routing=routing, trust_code=trust_code)
     trained.require_decoder()
-    names, levels = trained.target.files_as_levels(list(common.input_files(paths)), trained.intake)
+    names = list(common.examples_in(trained, paths))
     if len(names) != 1:
         raise errors.UserError(f"The picture is of one example, not of {len(names):,}.")
+    levels = trained.of_one_size(trained.target.files_as_levels(names, trained.intake))
     files.write_output(Path(out), encoded(dimensions.draw(trained, levels[0])))
     print(text.one_line(out))

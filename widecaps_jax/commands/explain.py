@@ -11,13 +11,13 @@ from widecaps_jax.runs.loading import load
 def run(
     model: str, out: str, paths: list[str], routing: str | None = None, trust_code: bool = False
 ) -> None:
-    found = list(common.input_files(paths))
-    explanation.check_count(len(found))
     if Path(out).suffix.lower() != ".png":
         raise errors.UserError(f"--out must name a .png file, not {out}.")
     trained = load(model, routing=routing, trust_code=trust_code)
-    names, levels = trained.target.files_as_levels(found, trained.intake)
-    titles = [text.one_line(Path(name).name) for name in names]
+    found = list(common.examples_in(trained, paths))
+    explanation.check_count(len(found))
+    levels = trained.target.files_as_levels(found, trained.intake)
+    titles = [text.one_line(Path(example.name).name) for example in found]
     figure = explanation.draw(trained, levels, titles, shares=True)
     files.write_output(Path(out), plots.png(figure))
     print(text.one_line(out))

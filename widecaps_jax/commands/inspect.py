@@ -29,7 +29,12 @@ def run(
         )
     if out and Path(out).suffix.lower() != ".png":
         raise errors.UserError(f"--out must name a .png file, not {out}.")
-    dataset, info = datasets.load_for(chosen)
+    try:
+        dataset, info = datasets.load_for(chosen)
+    except errors.UserError as error:
+        if json and error.options:
+            print(dumps({"question": str(error), "options": error.options}))
+        raise
     assert info.table is not None
     target, (doubtful, warnings) = info.target, info.table.doubts()
     counts = target.counts(dataset)
@@ -56,5 +61,7 @@ def run(
         from widecaps_jax import plots  # Matplotlib is slow to import.
         from widecaps_jax.analysis import sheet
 
-        files.write_output(Path(out), plots.png(sheet.draw(*target.preview(dataset))))
+        files.write_output(
+            Path(out), plots.png(sheet.draw(*target.preview(dataset), dataset.scale))
+        )
         log.info("Wrote %s.", out)

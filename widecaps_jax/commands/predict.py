@@ -1,6 +1,8 @@
 """`predict`: a CSV row for each answer; or with masks, a file for each input."""
 
 import sys
+from collections.abc import Mapping
+from pathlib import Path
 
 from widecaps_jax import errors, text
 from widecaps_jax.commands import common
@@ -14,13 +16,17 @@ def run(
     out: str | None = None,
     routing: str | None = None,
     trust_code: bool = False,
+    overrides: Mapping[str, str] | None = None,
 ) -> int:
-    trained = load(model, routing=routing, trust_code=trust_code)
-    target, status = trained.target, 0
+    """Of a cross-validation's folder, the mean of the folds' models."""
+    folds = sorted(str(path.parent) for path in Path(model).glob("fold-*/config.json"))
+    models = [load(x, routing=routing, trust_code=trust_code) for x in folds or [model]]
+    trained, target, status = models[0], models[0].target, 0
+    if folds and len(folds) != trained.config.data.folds:
+        raise errors.UserError(f"{model} lacks some of its folds. Run crossval again.")
     kept = "" if sys.stdout.isatty() else "\r\n\t"  # A file gets names as they are, in quotes.
-    rows = target.predict_files(
-        trained.forward, trained.intake, common.input_files(paths), out, top_k
-    )
+    each = [(x.target, x.forward, x.intake) for x in models]
+    rows = target.predict_files(each, common.examples_in(trained, paths, overrides), out, top_k)
     header = ["path", *target.predicted_header(trained.temperature is not None)]
     for i, row in enumerate(rows):
         if not i:

@@ -18,18 +18,21 @@ FOR_IMAGES = {
     "augment.shift": 2,
     "augment.min_crop_area": 1.0,
 }
+LEFT_TO_DATA = (
+    *FOR_IMAGES,
+    *("model.stem_strides", "model.strides", "model.primary_stride"),
+    *("train.batch_size", "train.epochs"),
+)
 
 
 def _by_rank(size: tuple[int, ...]) -> dict[str, Any]:
-    """A signal's kernels have as many weights as an image's, and its patterns may lie anywhere.
-
-    A short row of numbers is more likely a set of measurements, and is left in place.
+    """A signal's kernels have as many weights as an image's. It is neither shifted nor cropped,
+    since its label may be a time, a rate or a wavelength.
     """
     if len(size) > 1:
         return FOR_IMAGES
     kernels = dict.fromkeys(("model.stem_kernel", "model.block_kernel"), 9)
-    moves = {"augment.shift": size[0] // 32, "augment.min_crop_area": 0.7 if size[0] >= 64 else 1.0}
-    return kernels | moves | {"model.share_votes": size[0] >= 64}
+    return FOR_IMAGES | kernels | {"augment.shift": 0}
 
 
 def _strides(config: ConfigDict, size: tuple[int, ...]) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 import ast
 import copy
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -93,8 +94,10 @@ def parse_value(key: str, text: str) -> object:
         return None
     if (
         option
-        and option.kind is str
-        and not (option.several and text[:2] in ("('", '("', "['", '["'))
+        and option.kind in (str, object)
+        and not (
+            option.several and re.match(r"[(\[]['\"]" if option.kind is str else r"[(\[]", text)
+        )
     ):
         return text
     if text.lower() in _BOOLEANS:

@@ -1,57 +1,37 @@
-"""Joins what a reader found into splits with one image shape and one list of classes."""
+"""From examples whose roles are known to a data set: decoded, scaled, and in their splits."""
 
-import collections
 import dataclasses
 import functools
 import hashlib
+import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from widecaps_jax import errors
-from widecaps_jax.data import cache, decode, grouping, hashes, scale, splitting
-from widecaps_jax.data.dataset import Split, Stock, places
-from widecaps_jax.data.options import ReadOptions
-from widecaps_jax.data.readers.base import Encoded, Part, Reading
+from widecaps_jax.data import cache, decode, hashes, image_files, recordings, scale, splitting
+from widecaps_jax.data.dataset import Dataset, Scan, Split, Stock, ragged
+from widecaps_jax.data.listing import Encoded, length
+from widecaps_jax.data.options import CLASS, Choice, ReadOptions, question
+from widecaps_jax.data.roles import ORDER, Examples
 from widecaps_jax.data.source import matcher
 
-_ORDER = ("train", None, "validation", "test")
 _NAMED_FAILURES = 20
 _CHUNK_VALUES = 2**20
 TEST_FRACTION = 0.2  # Of data that comes with no test split. Its seed is fixed.
 
 
-class Assembled(NamedTuple):
-    class_names: list[str]
-    splits: dict[str | None, Split]
+class Decoded(NamedTuple):
+    """The levels of the examples that could be read, and why the others could not, by row."""
+
+    images: Any
+    failures: dict[int, str]
     scale: scale.Scale
     stock: Stock
-    found_groups: str | None
-
-
-# From the data's origin, its reading and some of its parts: the labels' names, and each part's.
-Labeller = Callable[[str, Reading, list[Part], ReadOptions], tuple[list[str], list[np.ndarray]]]
-
-
-def _encoded(images: np.ndarray | Encoded) -> Encoded:
-    if isinstance(images, Encoded):
-        return images
-    digest = hashlib.sha256(np.ascontiguousarray(images).data).hexdigest()
-    return Encoded(
-        len(images), functools.partial(iter, images), f"{images.shape}{images.dtype}{digest}"
-    )
-
-
-def _fits(arrays: list[Any], wanted: cache.Wanted) -> bool:
-    """Whether the parts are arrays that can be used as they are."""
-    if any(isinstance(array, Encoded) for array in arrays):
-        return False
-    *own, channels = arrays[0].shape[1:]
-    sides = decode.sides_for(wanted.size, wanted.rank or len(own)) if wanted.size else own
-    shape = (*sides, wanted.channels or channels)
-    return all(array.shape[1:] == shape for array in arrays)
+    hashes: np.ndarray | None
+    rate: int | None = None
 
 
 def for_testing(split: Split, test_files: tuple[str, ...] = ()) -> np.ndarray:
@@ -67,123 +47,163 @@ def for_testing(split: Split, test_files: tuple[str, ...] = ()) -> np.ndarray:
     return held
 
 
-def _training_rows(
-    whole: Split, kinds: np.ndarray, wanted: cache.Wanted, options: ReadOptions
+def training_rows(
+    whole: Split, given: np.ndarray, wanted: cache.Wanted, options: ReadOptions
 ) -> np.ndarray:
-    is_divided = kinds[0] != kinds[-1] or wanted.known  # With a known scale, any rows will do.
+    """Those that decide the scale. If it is known, any will do."""
+    is_divided = given[0] != given[-1] or wanted.known
     return np.flatnonzero(
-        kinds == kinds[0] if is_divided else ~for_testing(whole, options.test_files)
+        given == given[0] if is_divided else ~for_testing(whole, options.test_files)
     )
 
 
-def _scale_of(
-    arrays: list[np.ndarray], training: np.ndarray, wanted: cache.Wanted
-) -> tuple[scale.Scale, Stock]:
+def items_of(pieces: Iterable[np.ndarray | Encoded]) -> Iterable[decode.Item]:
+    return itertools.chain.from_iterable(x.items() if isinstance(x, Encoded) else x for x in pieces)
+
+
+def _encoded(images: np.ndarray | Encoded) -> Encoded:
+    if isinstance(images, Encoded):
+        return images
+    digest = hashlib.sha256(np.ascontiguousarray(images).data).hexdigest()
+    return Encoded(
+        len(images), functools.partial(iter, images), f"{images.shape}{images.dtype}{digest}"
+    )
+
+
+def _fits(arrays: Sequence[Any], wanted: cache.Wanted) -> bool:
+    """Whether the pieces are arrays that can be used as they are."""
+    if any(isinstance(array, Encoded) for array in arrays):
+        return False
+    *own, channels = arrays[0].shape[1:]
+    sides = decode.sides_for(wanted.size, wanted.rank or len(own)) if wanted.size else own
+    shape = (*sides, wanted.channels or channels)
+    return all(array.shape[1:] == shape for array in arrays)
+
+
+def _of_arrays(
+    arrays: Sequence[np.ndarray], origins: Sequence[str], training: np.ndarray, wanted: cache.Wanted
+) -> Decoded:
+    """An array that holds the levels already is not copied, and needs no hashes yet."""
     starts = np.cumsum([0, *map(len, arrays)])
     rows = training[:: math.ceil(len(training) / scale.SAMPLE_IMAGES)]
     owners = np.searchsorted(starts, rows, "right") - 1
-    sample = (arrays[i][row - starts[i]] for i, row in zip(owners, rows, strict=True))
-    decided, seen = scale.decide(sample, wanted.window)
-    return wanted.known or decided, Stock.of([arrays[0].shape[1:]], seen)
-
-
-def _levels(parts: list[Part], to: scale.Scale) -> np.ndarray:
-    """One array of the parts' levels. An array that holds them already is not copied."""
-    arrays: list[Any] = [part.images for part in parts]
-    if len(parts) == 1 and arrays[0].dtype == np.uint8 and to.keeps_bytes:
-        return np.require(arrays[0], requirements=["C", "W", "E"])
-    joined, done = np.empty((sum(map(len, arrays)), *arrays[0].shape[1:]), to.dtype), 0
-    for part, array in zip(parts, arrays, strict=True):
+    to, seen = wanted.decided(
+        arrays[i][row - starts[i]] for i, row in zip(owners, rows, strict=True)
+    )
+    stock = Stock.of([arrays[0].shape[1:]], seen)
+    if to.keeps_bytes and all(array.dtype == np.uint8 for array in arrays):
+        whole = np.concatenate(arrays) if arrays[1:] else arrays[0]
+        return Decoded(np.require(whole, requirements=["C", "W", "E"]), {}, to, stock, None)
+    levels, done = np.empty((starts[-1], *arrays[0].shape[1:]), to.dtype), 0
+    for origin, array in zip(origins, arrays, strict=True):
         for chunk in np.array_split(array, min(math.ceil(array.size / _CHUNK_VALUES), len(array))):
             try:
-                joined[done : done + len(chunk)] = to.stored(chunk, is_batch=True)
+                levels[done : done + len(chunk)] = to.stored(chunk, is_batch=True)
             except ValueError as error:
-                raise errors.UserError(f"{part.origin} cannot be read: {error}.") from error
+                raise errors.UserError(f"{origin} cannot be read: {error}.") from error
             done += len(chunk)
-    return joined
-
-
-def _with_hashes(split: Split, parts: list[Part], to: scale.Scale) -> Split:
-    """Arrays that were stored as the levels need none until they are asked for."""
-    arrays: list[Any] = [part.images for part in parts]
-    if to.keeps_bytes and all(array.dtype == np.uint8 for array in arrays):
-        return split
     stored = np.concatenate(list(map(hashes.of_images, arrays)))
-    return dataclasses.replace(split, hashes=np.stack([stored, hashes.of_images(split.images)], 1))
+    return Decoded(levels, {}, to, stock, np.stack([stored, hashes.of_images(levels)], 1))
 
 
-def _described(parts: list[Part], labels: np.ndarray) -> Split:
-    """All that is known of each example but its pixels."""
-
-    def joined(cells: list[Any]) -> np.ndarray:
-        filled = (
-            [""] * len(p.labels) if c is None else c for p, c in zip(parts, cells, strict=True)
-        )
-        return np.concatenate([np.array(column, object) for column in filled])
-
-    names = dict.fromkeys(name for part in parts for name in part.columns)
-    columns = {name: joined([part.columns.get(name) for part in parts]) for name in names}
-    files = [part.files for part in parts]
-    whole = Split(None, labels, joined(files) if any(files) else None, columns)
-    if all(files):
-        return whole
-    sizes: collections.Counter[str | None] = collections.Counter()
-    for part in parts:
-        sizes[part.split] += len(part.labels)
-    return dataclasses.replace(whole, ids=np.concatenate([places(*size) for size in sizes.items()]))
-
-
-def assemble(
-    origin: str,
-    reading: Reading,
-    wanted: cache.Wanted,
-    skip_bad_files: bool,
-    options: ReadOptions,
-    labeller: Labeller,
-) -> Assembled:
-    """Adds to `reading.notes`."""
-    parts = sorted((p for p in reading.parts if len(p.labels)), key=lambda p: _ORDER.index(p.split))
-    for part in reading.parts:
-        if not any(other.split == part.split for other in parts):
-            raise errors.UserError(f"The {part.split or 'only'} split is empty: {part.origin}.")
-    if not parts:
-        raise errors.UserError(" ".join([f"{origin} holds no labelled images.", *reading.notes]))
-    names, indexed = labeller(origin, reading, parts, options)
-    labels = np.concatenate(indexed)
-    whole = _described(parts, labels if labels.dtype.kind == "f" else labels.astype(np.int32))
-    whole, found_groups = grouping.grouped(whole, options.group_by)
-    kinds = np.repeat([_ORDER.index(part.split) for part in parts], [len(i) for i in indexed])
-    training = _training_rows(whole, kinds, wanted, options)
-
-    arrays: list[Any] = [part.images for part in parts]
-    images = None
-    if _fits(arrays, wanted):
-        decided, stock = _scale_of(arrays, training, wanted)
-    else:
-        encoded = [_encoded(array) for array in arrays]
-        images, failures, decided, stock, content = cache.decoded(origin, encoded, wanted, training)
-        named = errors.listed(failures.values(), _NAMED_FAILURES, "; ")
-        if failures and not len(images):
-            raise errors.UserError(f"None of the {len(failures):,} images can be read: {named}.")
-        if failures and not skip_bad_files:
-            raise errors.UserError(
-                f"{len(failures):,} of the images cannot be read: {named}. "
-                "Mend or remove them, or add --config.data.skip_bad_files=True."
+def _are_loose_signals(examples: Examples, wanted: cache.Wanted) -> bool:
+    """Whether they are signals in files of their own, or signals of different lengths."""
+    first = examples.inputs[0]
+    if not isinstance(first, Encoded):
+        if first.ndim != 3:
+            return False
+        arrays: list[Any] = examples.inputs
+        is_padded = (x.dtype.kind == "f" and np.isnan(x[:, [0, -1]]).any() for x in arrays)
+        return len({x.shape[1:] for x in arrays}) > 1 or any(is_padded)
+    if rank := wanted.rank or examples.listing.defined.get("rank"):
+        return rank == 1
+    try:
+        with decode.our_limits():
+            return (
+                len(decode.shape_of(decode.open_image(next(iter(first.items())), wanted.axes))) == 2
             )
-        if failures:
-            reading.notes.append(f"Skipped {len(failures):,} unreadable images: {named}.")
-            kept = np.delete(np.arange(len(whole)), list(failures))
-            whole, kinds = whole.of_rows(kept, None), kinds[kept]
-        whole = dataclasses.replace(whole, hashes=content)
+    except decode.BadImageError:
+        return False
 
-    bounds, splits = np.searchsorted(kinds, range(len(_ORDER) + 1)), {}
-    for name, rows in zip(_ORDER, map(slice, bounds, bounds[1:]), strict=True):
-        if rows.stop > rows.start:
-            own = [part for part in parts if part.split == name]
-            levels = _levels(own, decided) if images is None else images[rows]
-            split = whole.of_rows(rows, decided.marked(levels))
-            splits[name] = _with_hashes(split, own, decided) if images is None else split
-    return Assembled(names, splits, decided, stock, found_groups)
+
+def _of_signals(examples: Examples, training: np.ndarray, wanted: cache.Wanted) -> Decoded:
+    signals, failures, names = list[np.ndarray](), {}, examples.rows.names
+    for row, item in enumerate(items_of(examples.inputs)):
+        try:
+            signal = recordings.trimmed(
+                image_files.values_of(decode.open_image(item, wanted.axes, 1))
+            )
+            channels = wanted.channels or (signals or [signal])[0].shape[-1]
+            if signal.ndim != 2 or signal.shape[1] != channels:
+                raise decode.BadImageError(
+                    f"{names[row]}: it is no signal of {channels} channel(s)"
+                )
+            if not len(signal) or not np.isfinite(signal).all():
+                raise decode.BadImageError(f"{names[row]}: it is empty, or has gaps of NaN")
+            signals.append(signal)
+        except decode.BadImageError as error:
+            failures[row] = str(error)
+    _refuse(failures, len(signals), is_allowed=True)
+    kept = np.delete(np.arange(len(names)), list(failures))
+    rate = recordings.common_rate(signals, names[kept], wanted.rate)
+    sample = np.flatnonzero(np.isin(kept, training))[:: len(training) // scale.SAMPLE_IMAGES + 1]
+    to, seen = wanted.decided(signals[row] for row in sample)
+    levels, stock = list(map(to.stored, signals)), Stock.of([x.shape for x in signals], seen)
+    if wanted.size:
+        levels = [decode.fit(x, (*decode.sides_for(wanted.size, 1), x.shape[1])) for x in levels]
+    content = [hashes.of_bytes(map(np.ascontiguousarray, each)) for each in (signals, levels)]
+    is_even = len(set(map(len, levels))) == 1
+    images = np.stack(levels) if is_even else ragged(list(map(Scan, levels)))
+    return Decoded(images, failures, to, stock, np.stack(content, 1), rate)
+
+
+def _refuse(failures: dict[int, str], readable: int, is_allowed: bool) -> str:
+    named = errors.listed(failures.values(), _NAMED_FAILURES, "; ")
+    if failures and not readable:
+        raise errors.UserError(f"None of the {len(failures):,} examples can be read: {named}.")
+    if failures and not is_allowed:
+        raise question(
+            f"{len(failures):,} of the examples cannot be read: {named}. Mend or remove them.",
+            [Choice({"skip_bad_files": True}, "a reading without them")],
+        )
+    return named
+
+
+def in_splits(examples: Examples, whole: Split, given: np.ndarray, **fields: Any) -> Dataset:
+    """With the data's own splits. `whole` has the rows' images, and `given` indexes `ORDER`."""
+    bounds, listing = np.searchsorted(given, range(len(ORDER) + 1)), examples.listing
+    splits = {
+        name or "train": whole.of_rows(rows, whole.images[rows])
+        for name, rows in zip(ORDER, map(slice, bounds, bounds[1:]), strict=True)
+        if rows.stop > rows.start
+    }
+    return Dataset(
+        **{"class_names": examples.names, "train": None} | splits | fields,  # type: ignore[arg-type]
+        format=listing.format,
+        notes=tuple(listing.notes),
+        group_by=examples.group_by,
+        unused=examples.unused,
+        is_benchmark=listing.is_benchmark,
+    )
+
+
+def assembled(examples: Examples, wanted: cache.Wanted, options: ReadOptions) -> Dataset:
+    whole, given, listing = examples.rows, examples.given, examples.listing
+    training = training_rows(whole, given, wanted, options)
+    if _are_loose_signals(examples, wanted):
+        found = _of_signals(examples, training, wanted)
+    elif _fits(examples.inputs, wanted):
+        found = _of_arrays(examples.inputs, examples.origins, training, wanted)  # type: ignore[arg-type]
+    else:
+        encoded = list(map(_encoded, examples.inputs))
+        found = Decoded(*cache.decoded(listing.origin, encoded, wanted, training))
+    if named := _refuse(found.failures, length(found.images), options.skip_bad_files):
+        listing.notes.append(f"Skipped {len(found.failures):,} unreadable examples: {named}.")
+        kept = np.delete(np.arange(len(whole)), list(found.failures))
+        whole, given = whole.of_rows(kept, None), given[kept]
+    whole = dataclasses.replace(whole, images=found.scale.marked(found.images), hashes=found.hashes)
+    fields = {"scale": found.scale, "stock": found.stock, "rate": found.rate}
+    return in_splits(examples, whole, given, **fields, target=options.target or CLASS)
 
 
 def with_test_split(

@@ -49,10 +49,11 @@ def are_levels(array: np.ndarray) -> bool:
 
 
 def _of_rows(array: np.ndarray) -> list[str]:
-    if _side(array.shape[1], 2):
-        return ["NHW"] if are_levels(array) else ["NL", "NHW"]
-    may_be_colour = _side(array.shape[1], 2, 3) and are_levels(array)
-    return ["NHWC", "NCHW", "NL"] if may_be_colour else ["NL"]
+    """Only MNIST's 28×28 is sure to be a picture."""
+    size = array.shape[1]
+    if _side(size, 2):
+        return ["NHW"] if size == 28 * 28 and are_levels(array) else ["NL", "NHW"]
+    return ["NL", "NHWC", "NCHW"] if _side(size, 2, 3) and are_levels(array) else ["NL"]
 
 
 def _readings(array: np.ndarray) -> list[str]:
@@ -65,7 +66,7 @@ def _readings(array: np.ndarray) -> list[str]:
         is_long = many >= 8 * few and few <= _FEW_CHANNELS and not are_levels(array)
         if is_long or (few <= 3 and many > 4 * few):
             return [signals]
-        may_be_signals = many >= (4 if few <= _FEW_CHANNELS else 8) * few and not are_levels(array)
+        may_be_signals = many >= (4 if few <= _FEW_CHANNELS else 8) * few
         return [signals, "NHW"] if may_be_signals else ["NHW"]
     if len(sides) == 3:
         if (axis := band_axis(*sides)) is not None:
@@ -80,6 +81,8 @@ def _of_rank(array: np.ndarray, rank: int, likely: list[str]) -> list[str]:
     if own := [axes for axes in likely if len(_space(axes)) == rank]:
         return own
     space = SPACES[rank - 1]
+    if array.ndim == 2 and rank == 2 and _side(array.shape[1], 2, 3):
+        return ["NHWC", "NCHW"]
     if array.ndim == rank + 2:
         return [f"NC{space}" if array.shape[1] < array.shape[-1] else f"N{space}C"]
     return [f"N{space}"] if array.ndim == rank + 1 else likely
@@ -97,8 +100,11 @@ def _unfolded(rows: np.ndarray, axes: str, origin: object) -> np.ndarray:
     )
 
 
-def of(array: np.ndarray, origin: object, rank: int | None = None) -> str:
-    """The axes that its shape leaves no doubt of. `rank` is a model's, and settles doubts."""
+def of(array: np.ndarray, origin: object, rank: int | None = None, is_text: bool = False) -> str:
+    """The axes that its shape leaves no doubt of. `rank` is a model's or a format's.
+
+    In a row of text, a picture's colours come pixel by pixel.
+    """
     if not 2 <= array.ndim <= 5 or 0 in array.shape[1:]:
         raise errors.UserError(
             f"{origin} holds an array of shape {array.shape}, not signals [N, length], images "
@@ -106,9 +112,10 @@ def of(array: np.ndarray, origin: object, rank: int | None = None) -> str:
         )
     likely = _readings(array if len(array) else np.zeros((1, *array.shape[1:]), array.dtype))
     likely = _of_rank(array, rank, likely) if rank else likely
-    if len(likely) > 1:
+    likely = [each for each in likely if not (is_text and array.ndim == 2 and each == "NCHW")]
+    if len(likely) > 1 or rank not in (None, len(_space(likely[0]))):
         raise question(
-            f"{origin} has the shape {array.shape}, which can be read in several ways.",
+            f"{origin} has the shape {array.shape}, which leaves its axes in doubt.",
             [Choice({"axes": each}, NOUNS[len(_space(each))]) for each in likely],
         )
     return likely[0]
@@ -135,4 +142,5 @@ def of_one(
     values: np.ndarray, origin: object, axes: str | None = None, rank: int | None = None
 ) -> np.ndarray:
     """`arranged`, for a file that holds one example."""
+    rank = rank or (1 if values.ndim == 1 else None)
     return arranged(values[None], origin, axes and "N" + axes.upper().replace("N", ""), rank)[0]

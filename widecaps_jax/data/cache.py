@@ -20,10 +20,10 @@ from tqdm import tqdm
 from widecaps_jax import errors, files
 from widecaps_jax.data import decode, hashes, image_files, scale
 from widecaps_jax.data.dataset import Stock
-from widecaps_jax.data.readers.base import Encoded
+from widecaps_jax.data.listing import Encoded
 
-_VERSION = 4  # Raise it when the decoder's output changes.
-_LARGEST_KEPT_AND_REDUCED_SIDE = {1: (8192, 8192), 2: (256, 224), 3: (64, 64)}  # By rank.
+_VERSION = 5  # Raise it when the decoder's output changes.
+_LARGEST_KEPT_AND_REDUCED_SIDE = {2: (256, 224), 3: (64, 64)}  # By rank.
 _PROBES = 200
 _PARALLEL_FROM_PIXELS = 2**23
 _Decoder = Callable[[list[decode.Item]], decode.Decoded]
@@ -40,6 +40,20 @@ class Wanted(NamedTuple):
     axes: str | None = None
     rank: int | None = None
     longest: int | None = None  # Large images are reduced to no less than this.
+    rate: int | None = None  # That a trained model's recordings were sampled at.
+    coding: Any = None  # Of a trained model's masks.
+    others: tuple[tuple[int, ...], ...] = ()  # Further shapes that a trained model takes.
+
+    def decided(self, training: Iterable[np.ndarray]) -> tuple[scale.Scale, tuple[float, float]]:
+        """The scale, and the range of these examples' values."""
+        found, seen = scale.decide(training, self.known.window if self.known else self.window)
+        return self.known or found, seen
+
+    def fitting(self, pieces: Sequence[Any]) -> "Wanted":
+        """Arrays keep their shape if the model takes it."""
+        held = {getattr(piece, "shape", ())[1:] for piece in pieces}
+        shape = next((shape for shape in self.others if held == {shape}), None)
+        return self._replace(size=shape[:-1]) if shape else self
 
 
 class Cached(NamedTuple):
@@ -65,33 +79,29 @@ def _probe(
     parts: Sequence[Encoded], wanted: Wanted, training: np.ndarray
 ) -> tuple[decode.Shape, int, scale.Scale, Stock]:
     """From a sample: the shape to decode to, a typical image's pixels, the scale and the stock."""
-    count = sum(part.count for part in parts)
-    found, bounds, is_deep = [], [], False
+    count = sum(part.size for part in parts)
+    found, samples = [], []
     with decode.our_limits():
         for picture in _pictures(parts, range(0, count, math.ceil(count / _PROBES)), wanted):
-            found.append(decode.shape_of(picture))
-            values = np.asarray(picture)
-            bounds += [float(values.min()), float(values.max())]
-            is_deep |= values.dtype != np.uint8
+            found.append(shape := decode.shape_of(picture))
+            sample = scale.sampled(image_files.values_of(picture))
+            samples.append(sample.reshape(*[1] * (len(shape) - 2), *sample.shape))
             if sum(math.prod(shape[:-1]) for shape in found) > 2**27:
                 break  # Large photographs: a few tell enough.
-        extremes = np.array(bounds * (not is_deep), np.uint8)[:, None]
-        decided, seen = scale.decide([extremes], wanted.window)
-        if is_deep and not wanted.known:
+        if not wanted.known and any(sample.dtype != np.uint8 for sample in samples):
             rows = training[:: math.ceil(len(training) / scale.SAMPLE_IMAGES)].tolist()
-            decided, seen = scale.decide(
-                map(image_files.values_of, _pictures(parts, rows, wanted)), wanted.window
-            )
+            samples = map(image_files.values_of, _pictures(parts, rows, wanted))  # type: ignore[assignment]
+        decided, seen = wanted.decided(samples)
     rank = wanted.rank or statistics.mode(map(len, found or [(1, 1, 1)])) - 1
     shapes = np.array([shape for shape in found if len(shape) == rank + 1] or [(1,) * (rank + 1)])
     typical = np.sort(shapes[:, :-1], axis=0)[len(shapes) // 2]
-    kept, reduced = _LARGEST_KEPT_AND_REDUCED_SIDE[rank]
+    kept, reduced = _LARGEST_KEPT_AND_REDUCED_SIDE.get(rank, (math.inf, 1))
     if wanted.longest and rank == 2:
         kept, reduced = max(kept, wanted.longest), max(reduced, wanted.longest)
     factor = reduced / typical.max() if typical.max() > kept else 1
     size = wanted.size or tuple(max(1, round(side * factor)) for side in typical.tolist())
     shape = (*decode.sides_for(size, rank), wanted.channels or int(shapes[:, -1].max()))
-    return shape, int(typical.prod()), wanted.known or decided, Stock.of(shapes.tolist(), seen)
+    return shape, int(typical.prod()), decided, Stock.of(shapes.tolist(), seen)
 
 
 def _items(parts: Sequence[Encoded]) -> Iterator[decode.Item]:
@@ -137,7 +147,7 @@ def _decode_all(
 def _write(
     parts: Sequence[Encoded], wanted: Wanted, training: np.ndarray, path: Path
 ) -> dict[str, object]:
-    count = sum(part.count for part in parts)
+    count = sum(part.size for part in parts)
     shape, typical, decided, stock = _probe(parts, wanted, training)
     cost = max(typical, math.prod(shape[:-1]), 1024)
     decoder = functools.partial(decode.decode_chunk, shape=shape, scale=decided, axes=wanted.axes)
@@ -192,7 +202,7 @@ def decoded(origin: str, parts: Sequence[Encoded], wanted: Wanted, training: np.
     """
     slot = hashlib.sha256(os.fsencode(f"{origin}\0{tuple(wanted)}")).hexdigest()[:24]
     folder = files.cache_folder("images") / slot
-    contents = repr([(part.count, part.signature) for part in parts])
+    contents = repr([(part.size, part.signature) for part in parts])
     signature = f"{_VERSION}:{hashlib.sha256(contents.encode() + training.tobytes()).hexdigest()}"
     if cached := _open(folder, signature):  # Without the lock, which a read-only cache cannot give.
         return cached

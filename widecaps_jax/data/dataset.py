@@ -48,8 +48,8 @@ class _Chain:
         owners = np.searchsorted(self._starts, rows, "right") - 1
         found = np.empty_like(self._arrays[0][:0], shape=(*rows.shape, *self.shape[1:]))
         for i in np.unique(owners):
-            found[owners == i] = self._arrays[i][rows[owners == i] - self._starts[i]]
-        return found
+            found[owners == i] = self._arrays[i][np.atleast_1d(rows[owners == i] - self._starts[i])]
+        return found[()]
 
 
 def places(split: str | None, count: int) -> np.ndarray:
@@ -59,10 +59,14 @@ def places(split: str | None, count: int) -> np.ndarray:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Scan:
-    """An example that keeps its own size. `levels` are `[*space, channels]`."""
+    """An example that keeps its own size. `levels` are `[*space, channels]`.
+
+    `spacing` is in millimetres, or None if its file gives none.
+    """
 
     levels: np.ndarray
-    spacing: tuple[float, ...]
+    spacing: tuple[float, ...] | None = None
+    is_block: bool = False  # Of a lone scene, whose blocks are the examples.
 
 
 def ragged(items: Sequence[Any]) -> np.ndarray:
@@ -182,10 +186,11 @@ class Dataset:
     """`notes` say what was ignored, skipped or decided while reading.
 
     `scale` is how stored values became the images' levels, and `stock` what was stored.
-    `origins` says how each split was made, if it is not the data's own; `group_by` what named the
-    groups, or `found_groups` where the data itself showed them; and `shots` how many training
-    images a class were asked for. `target` is as `data.target`: for `"number"`, `class_names` names
-    the numbers. `coding` says how masks store their classes. A missing `test` is held out.
+    `origins` says how each split was made, if it is not the data's own; `group_by` which column or
+    pattern names the groups; and `shots` how many training images a class were asked for. `target`
+    is as `data.target`: for `"number"`, `class_names` names the numbers. `coding` says how masks
+    store their classes, and `rate` at how many hertz recordings were sampled. `unused` are the
+    columns that a reader gave no role. A missing `test` is held out.
     """
 
     class_names: list[str]
@@ -200,8 +205,11 @@ class Dataset:
     group_by: str | None = None
     shots: int | None = None
     target: str = "class"
-    found_groups: str | None = None
     coding: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    unused: tuple[str, ...] | None = None
+    is_benchmark: bool = False
+    rate: int | None = None
+    patch_size: tuple[int, ...] | None = None
 
     @property
     def image_shape(self) -> tuple[int, ...]:
@@ -231,6 +239,9 @@ class Dataset:
         """Whether the data came with this split, which may since have been cut."""
         return self.origin(split).startswith(GIVEN)
 
+    def is_published(self, split: str) -> bool:
+        return self.is_benchmark and self.is_given(split)
+
     def pooled(self) -> Split:
         return Split.pooled(list(self.splits.values()))
 
@@ -243,10 +254,12 @@ class Dataset:
             said.append(
                 f"{name.title()}: {self.origin(name)} ({len(split):,} {self.noun}{groups})."
             )
-        ending = "No groups were given or found."
+        ending = "There are no groups."
         if self.train.groups is not None:
-            by = f" by {named}" if (named := self.group_by or self.found_groups) else ""
+            by = f" by {self.group_by}" if self.group_by else ""
             ending = f"Each group{by}, such as {self.train.groups[0]}, lies in one split."
+            if alone := sum(group.endswith(" alone") for group in np.asarray(self.pooled().groups)):
+                ending += f" {alone:,} {self.noun} have no group, and count as one each."
         return " ".join([*said, ending])
 
     def normalization(self) -> tuple[list[float], list[float]]:

@@ -35,7 +35,14 @@ class Deferred(NamedTuple):
     load: Callable[[], np.ndarray]
 
 
-Item = str | Stored | Deferred | np.ndarray  # A path, stored bytes, or pixels.
+class Channels(NamedTuple):
+    """A scan with a file for each channel."""
+
+    name: str
+    paths: tuple[str, ...]
+
+
+Item = str | Stored | Deferred | Channels | np.ndarray  # A text is a path.
 
 
 class BadImageError(ValueError):
@@ -55,7 +62,7 @@ def our_limits() -> Iterator[None]:
         Image.MAX_IMAGE_PIXELS, tiff_log.disabled = before, was_disabled
 
 
-def _bad(item: Item, error: Exception) -> BadImageError:
+def bad(item: Item, error: Exception) -> BadImageError:
     if isinstance(error, Image.DecompressionBombError):
         cause = f"it has more than the limit of {limits.PIXELS_PER_IMAGE:,} pixels"
     elif isinstance(error, UnidentifiedImageError):
@@ -75,12 +82,12 @@ def open_image(item: Item, axes: str | None = None, rank: int | None = None) -> 
             return item.load()
         if isinstance(item, Stored):
             return image_files.read(io.BytesIO(item.content), item.name, axes, rank)
-        with open(item, "rb") as file:
-            return image_files.read(file, item, axes, rank)
+        with open(str(item), "rb") as file:
+            return image_files.read(file, str(item), axes, rank)
     except errors.UserError:
         raise
     except Exception as error:  # Decoders raise many types.
-        raise _bad(item, error) from error
+        raise bad(item, error) from error
 
 
 def shape_of(picture: Picture) -> Shape:
@@ -197,5 +204,5 @@ def decode_chunk(
             except errors.UserError:
                 raise
             except ValueError as error:
-                failures[i] = str(error if isinstance(error, BadImageError) else _bad(item, error))
+                failures[i] = str(error if isinstance(error, BadImageError) else bad(item, error))
     return Decoded(pixels[: len(items) - len(failures)], failures, bands)

@@ -48,5 +48,5 @@ def describe(dataset: Dataset, labels: Sequence[str] = ()) -> list[str]:
 
 
 def leak_warnings(dataset: Dataset) -> list[str]:
-    """Groups and near-copies that span training and test. Reads all of their images."""
+    """Near-copies that span training and test. Reads all of their images."""
     return list(map(text.one_line, leaks.warnings(dataset)))

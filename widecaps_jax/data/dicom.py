@@ -32,14 +32,26 @@ def _with_functional_groups(data: Any) -> Any:
     """An enhanced file keeps its rescale and its window in sequences."""
     for groups in ("SharedFunctionalGroupsSequence", "PerFrameFunctionalGroupsSequence"):
         for group in data.get(groups, ())[:1]:
-            for name in ("PixelValueTransformationSequence", "FrameVOILUTSequence"):
+            for name in (
+                "PixelValueTransformationSequence",
+                "FrameVOILUTSequence",
+                "PixelMeasuresSequence",
+            ):
                 for item in group.get(name, ())[:1]:
                     data.update(item)
     return data
 
 
 def read(file: IO[bytes], name: str) -> np.ndarray:
-    steps, data = extras.library("pydicom", name).pixels, _with_functional_groups(_read(file, name))
+    data = _with_functional_groups(_read(file, name))
+    pixels = _values(data, extras.library("pydicom", name).pixels)
+    found = pixels if isinstance(pixels, Pixels) else pixels.view(Pixels)
+    if spacing := data.get("PixelSpacing") or data.get("ImagerPixelSpacing"):
+        found.spacing = tuple(map(float, np.resize(spacing, 2)))
+    return found
+
+
+def _values(data: Any, steps: Any) -> np.ndarray:
     if (frames := int(data.get("NumberOfFrames") or 1)) > 1:
         raise ValueError(f"it is a volume of {frames} frames. Save it as NIfTI")
     if data.get("Rows", 0) * data.get("Columns", 0) > limits.PIXELS_PER_IMAGE:

@@ -7,10 +7,10 @@ import numpy as np
 
 from widecaps_jax import errors
 from widecaps_jax.data import axes as layouts
-from widecaps_jax.data import label_sets, scale
-from widecaps_jax.data.classes import told_apart
+from widecaps_jax.data import scale
 from widecaps_jax.data.dataset import Dataset, Rows, Split
-from widecaps_jax.data.options import MASK, NUMBER
+from widecaps_jax.data.options import MASK, NONE, NUMBER
+from widecaps_jax.data.roles.labels import plainest, told_apart
 
 
 def _texts(name: str, what: str, values: Any, count: int) -> Any:
@@ -49,6 +49,8 @@ def _labels_problem(labels: np.ndarray, count: int, dataset: Dataset) -> str | N
         if fits and np.isfinite(labels).all():
             return None
         return f"labels must be finite numbers in [{count}, {classes}], one for each name, {found}"
+    if dataset.target == NONE:
+        return None if labels.shape == (count,) else f"labels must be {count} zeros, {found}"
     if np.ndim(dataset.train.labels) == 2:
         if labels.shape == (count, classes) and np.isin(labels, (0, 1)).all():
             return None
@@ -108,14 +110,14 @@ def checked(
             "dataset must be a widecaps_jax.data.Dataset(class_names, train, validation, test) of "
             f"Split(images, labels), not a {type(dataset).__name__}."
         )
-    if dataset.target == MASK:
-        if not dataset.coding:
-            raise errors.UserError("A dataset with masks must come from data.load_dataset.")
+    if dataset.target == MASK and not dataset.coding:
+        raise errors.UserError("A dataset with masks must come from data.load_dataset.")
+    if dataset.stock and dataset.train.images.dtype == object:
         return dataset
     dataset = _as_levels(dataset, window, axes)
     splits = {name: _checked_split(name, split, dataset) for name, split in dataset.splits.items()}
     if dataset.target != NUMBER:
-        labels = label_sets.plainest([split.labels for split in splits.values()])
+        labels = plainest([split.labels for split in splits.values()])
         splits = {
             name: dataclasses.replace(split, labels=own)
             for (name, split), own in zip(splits.items(), labels, strict=True)

@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from widecaps_jax.data import axes as layouts
-from widecaps_jax.data import dicom, extras, limits, nifti
+from widecaps_jax.data import dicom, extras, limits, nifti, recordings
 from widecaps_jax.data.scale import Pixels
 
 # 8-bit pictures stay with Pillow, in mode L or RGB. All others are `[*space, bands]`, of any type.
@@ -17,13 +17,15 @@ Picture = Image.Image | np.ndarray
 SUFFIXES = (
     *(".png", ".jpg", ".jpeg", ".bmp", ".webp", ".tif", ".tiff", ".gif", ".jp2"),
     *(".ppm", ".pgm", ".pbm", ".pnm", ".heic", ".heif", ".avif", *dicom.SUFFIXES, *nifti.SUFFIXES),
+    ".wav",
 )
 PHOTOS = (".jpg", ".jpeg")
 OTHER_VOLUMES = (".nrrd", ".mha", ".mhd", ".mgz")
 AS_NIFTI = "Save volumes as NIfTI files or as NumPy arrays"
 _TIFF, _HEIC = rb"II[*+]\0|MM\0[*+]", rb"....ftyp(hei[cxms]|hev[cx])"
 _OTHERS = rb"\x89PNG|\xff\xd8\xff|GIF8|RIFF....WEBP|BM....\0{4}|....ftypavif|P[1-6]\s+(#|\d+\s+\d)"
-MAGIC = re.compile(b"|".join([_TIFF, _HEIC, dicom.MAGIC, _OTHERS]), re.S)
+_WAV = rb"(RIFF|RIFX|RF64)....WAVE"
+MAGIC = re.compile(b"|".join([_TIFF, _HEIC, _WAV, dicom.MAGIC, _OTHERS]), re.S)
 NPY = b"\x93NUMPY"
 _GREY_MODES = ("1", "L", "LA", "La")
 _ORIENTATION, _BITS, _SAMPLES, _SAMPLE_FORMAT = 0x0112, 258, 277, 339
@@ -147,8 +149,9 @@ def read(file: IO[bytes], name: str, axes: str | None = None, rank: int | None =
     head = file.read(132)
     file.seek(0)
     if head.startswith(NPY):
-        values = np.load(file)
-        return layouts.of_one(values, name, axes, rank or (2 if values.ndim == 2 else None))
+        return layouts.of_one(np.load(file), name, axes, rank)
+    if re.match(_WAV, head, re.S):
+        return recordings.read_wav(file)
     if name.lower().endswith(nifti.SUFFIXES):
         return nifti.read(file.read()).values
     is_bare_dicom = name.lower().endswith(dicom.SUFFIXES) and head[:2] in (b"\2\0", b"\x08\0")

@@ -58,7 +58,7 @@ def nearness(dataset: Dataset, ranks: Sequence[int]) -> tuple[Split, np.ndarray,
     """
     sample, references = dataset.test.limited(_PROBES, 0), dataset.train.limited(_REFERENCES, 0)
     probes = np.concatenate(list(map(_thumbnails, _chunks(sample))))
-    places = np.minimum(ranks, len(references) // (2 * len(dataset.class_names)))
+    places = np.minimum(ranks, len(references) // (2 * len(dataset.class_names) or 2))
     usual = np.sort(np.hstack(list(_squared_distances(probes, references))))[:, places].T
     rows, least, start = np.zeros(len(probes), int), np.full(len(probes), np.inf), 0
     for distances in _squared_distances(probes, dataset.train):
@@ -70,26 +70,12 @@ def nearness(dataset: Dataset, ranks: Sequence[int]) -> tuple[Split, np.ndarray,
     return sample, rows, np.sqrt((least + one_level).clip(0) / (usual + one_level).clip(1))
 
 
-def _shared_groups(dataset: Dataset) -> Iterator[str]:
-    """Only the data's own splits can share any."""
-    trained = set(() if dataset.train.groups is None else dataset.train.groups)
-    for name, split in dataset.splits.items():
-        held = () if name == "train" or split.groups is None else split.groups
-        if shared := sum(group in trained for group in held):
-            yield (
-                f"{shared:,} of {len(split):,} {name} {dataset.noun} share their group, by "
-                f"{dataset.found_groups}, with training. These are the data's own splits, so they "
-                "stay as they are. If a group is a patient, a scene or the like, the scores are "
-                "too high, and `widecaps crossval` divides the data by group."
-            )
-
-
 def warnings(dataset: Dataset) -> Iterator[str]:
-    yield from _shared_groups(dataset)
-    if dataset.test is None or dataset.train.images.dtype == object:
+    """Not of signals: smooth ones have few degrees of freedom, so strangers lie near each other."""
+    if dataset.test is None or dataset.train.images.dtype == object or dataset.noun == "signals":
         return
     identical = copies(dataset)
-    remedy = "Remove them, or keep related images in one split with --config.data.group_by."
+    remedy = "Remove them, or keep related ones in one split with --config.data.group_by."
     sample, rows, ratios = nearness(dataset, [rank for rank, _, _ in _RANK_NEARNESS_AND_SHARE])
     for own, (_, bound, share) in zip(ratios, _RANK_NEARNESS_AND_SHARE, strict=True):
         near = np.flatnonzero(own < bound)
@@ -98,7 +84,7 @@ def warnings(dataset: Dataset) -> Iterator[str]:
             continue
         names = dataset.train.names
         pairs = (f"{sample.names[i]} and {names[rows[i]]}" for i in near[:2])
-        which = "test images" if len(sample) == len(dataset.test) else "sampled test images"
+        which = f"{'' if len(sample) == len(dataset.test) else 'sampled '}test {dataset.noun}"
         yield (
             f"{len(near):,} of {len(sample):,} {which} have a near-copy in training, such as "
             f"{errors.listed(pairs, separator='; ')}, so the scores are too high. {remedy}"

@@ -1,9 +1,9 @@
-"""From a path or a name to a data set."""
+"""From a path to a data set: list it, give the columns their roles, decode it, and divide it."""
 
 import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,55 +11,42 @@ from widecaps_jax import errors, files
 from widecaps_jax.data import (
     assemble,
     cache,
-    classes,
     decode,
-    grouping,
+    division,
     masks,
-    numbers,
+    named,
     readers,
+    roles,
     scale,
     splitting,
 )
 from widecaps_jax.data.dataset import GIVEN, Dataset, Split
-from widecaps_jax.data.options import MASK, NUMBER, ReadOptions, Several
-from widecaps_jax.data.readers import tfds
-from widecaps_jax.data.readers.base import Reading
-
-_TFDS = "tfds:"
-LABELLERS: dict[str, assemble.Labeller] = {"class": classes.indexed, NUMBER: numbers.read}
+from widecaps_jax.data.options import CLASS, MASK, NONE, ReadOptions, Several
+from widecaps_jax.data.roles import groups
+from widecaps_jax.data.subsets import Plan
 
 
 def absolute(path: files.PathLike) -> str:
     """A data path that still holds in another working folder."""
-    return str(path) if str(path).startswith(_TFDS) else str(Path(path).expanduser().absolute())
+    is_name = str(path).startswith(readers.TFDS)
+    return str(path) if is_name else str(Path(path).expanduser().absolute())
 
 
-def existing(path: str) -> Path:
-    if not Path(path).exists():
-        raise errors.UserError(f"The data path {path} does not exist. Check data.path.")
-    return Path(path)
-
-
-def read(path: str, options: ReadOptions) -> Reading:
-    if path.startswith(_TFDS):
-        return tfds.read_named(path.removeprefix(_TFDS), options)
-    return readers.read(existing(path), options)
-
-
-def _check_classes(path: str, names: list[str], train: Split, others: dict[str, Split]) -> None:
-    """With several labels an image, training may lack a rare class; that draws a warning."""
-    known = np.flatnonzero(splitting.counts(train.labels, len(names)))
-    if not len(known):
-        raise errors.UserError(f"No training image of {path} has a class.")
+def _check_classes(path: str, dataset: Dataset) -> None:
+    """With several labels an example, training may lack a rare class; that draws a warning."""
+    names = dataset.class_names
+    known = np.flatnonzero(splitting.counts(dataset.train.labels, len(names)))
+    read_as = " ".join([f"Read as: {dataset.format}.", *dataset.notes])  # Often the cause.
     if len(known) < 2:
         raise errors.UserError(
-            f"{path} has only one class to train on, {names[known[0]]!r}. At least two are needed."
+            f"{path} has only one class to train on, {names[known[0]]!r}. At least two are needed. "
+            f"{read_as}"
         )
-    for split_name, split in others.items():
+    for name, split in dataset.splits.items():
         if split.labels.ndim == 1 and len(unknown := np.setdiff1d(split.labels, known)):
             raise errors.UserError(
-                f"The {split_name} split of {path} has classes that training lacks: "
-                f"{errors.listed(repr(names[i]) for i in unknown)}."
+                f"The {name} split of {path} has classes that training lacks: "
+                f"{errors.listed(repr(names[i]) for i in unknown)}. {read_as}"
             )
 
 
@@ -78,10 +65,10 @@ def with_test_split(
         )
     train, test = assemble.with_test_split(dataset.train, test_files, in_place)
     if not len(test) and train.groups is not None:
-        raise grouping.too_few(train, "a test split", ", or add --config.data.group_by=''")
+        raise groups.too_few(train, "a test split", ", or add --config.data.group_by=''")
     if not len(test):
-        raise errors.UserError(f"{path} has one image a class, which leaves none to test on.")
-    share = "each class" if dataset.target == "class" else f"the {dataset.noun}"
+        raise errors.UserError(f"{path} has one example a class, which leaves none to test on.")
+    share = "each class" if dataset.target == CLASS else f"the {dataset.noun}"
     share = share if train.groups is None else f"the {dataset.noun}, by class and group"
     origin = f"{GIVEN} files {', '.join(test_files)}"
     origin = origin if test_files else f"{assemble.TEST_FRACTION:.0%} of {share}"
@@ -90,46 +77,24 @@ def with_test_split(
     )
 
 
-def dataset_of(
-    path: str,
-    reading: Reading,
-    wanted: cache.Wanted,
-    skip_bad_files: bool,
-    options: ReadOptions,
-    labeller: assemble.Labeller = classes.indexed,
-) -> Dataset:
-    """Decodes a reading, and gives it a test split."""
-    if any(part.split == "train" for part in reading.parts):
-        loose = [
-            name for p in reading.parts if p.split is None for name in p.files or [str(p.origin)]
-        ]
-        reading.ignore("as part of no split", loose)
-        reading.parts = [part for part in reading.parts if part.split]
-    elif [part.origin for part in reading.parts] == [Path(path)]:
-        reading.parts[0].split = None  # The one file that was named, whatever its name says.
-    names, splits, decided, stock, found_groups = assemble.assemble(
-        path, reading, wanted, skip_bad_files, options, labeller
+def _decoded(examples: roles.Examples, wanted: cache.Wanted, options: ReadOptions) -> Dataset:
+    return (masks.assembled if options.target == MASK else assemble.assembled)(
+        examples, wanted, options
     )
-    train = splits.pop("train", None) or splits.pop(None, None)
-    try:
-        if train is None:
-            raise errors.UserError(
-                f"{path} has no training images, only {' and '.join(map(str, splits))}."
-            )
-        if labeller is classes.indexed:
-            _check_classes(path, names, train, {str(name): s for name, s in splits.items()})
-    except errors.UserError as error:  # What was ignored is often the cause.
+
+
+def read(path: str, wanted: cache.Wanted, options: ReadOptions, pools: bool = False) -> Dataset:
+    """With a test split. `pools` says that the splits will be pooled, and divided into folds."""
+    dataset = _decoded(roles.assign(readers.read(path, options), options), wanted, options)
+    if dataset.train is None:
         raise errors.UserError(
-            " ".join([str(error), f"Read as: {reading.format}.", *reading.notes])
-        ) from None
-    dataset = Dataset(
-        *(names, train, splits.get("validation"), splits.get("test")),  # type: ignore[arg-type]
-        *(reading.format, tuple(reading.notes), decided, stock),
-        group_by=options.group_by or None,
-        target=options.target or "class",
-        found_groups=found_groups,
-    )
-    return with_test_split(dataset, path, options.test_files, in_place=True)
+            f"{path} has nothing to train on, only {' and '.join(dataset.splits)}."
+        )
+    if dataset.target == CLASS:
+        _check_classes(path, dataset)
+    dataset = with_test_split(named.recognised(dataset), path, options.test_files, in_place=True)
+    groups.refuse_leaks(dataset, pools or not dataset.is_given("test"), pools)
+    return dataset
 
 
 def wanted_by(
@@ -139,124 +104,100 @@ def wanted_by(
     return cache.Wanted(size, None, window, None, options.axes, options.rank)  # type: ignore[arg-type]
 
 
-def with_masks(path: str, wanted: cache.Wanted, options: ReadOptions) -> Dataset:
-    return with_test_split(masks.read(existing(path), wanted, options), path, options.test_files)
-
-
 def load_dataset(
     path: files.PathLike,
     image_size: decode.Size = None,
     *,
+    target: str | None = None,
+    include: Several = None,
+    exclude: Several = None,
+    file_column: str | None = None,
+    input_columns: Several = None,
+    axes: str | None = None,
+    window: Sequence[float] | str | None = None,
+    patch_size: decode.Size = None,
+    label_column: Several = None,
+    label_pattern: str | None = None,
+    label_separator: str | None = None,
+    minus_one_means: str | None = None,
+    mask_values: Several = None,
+    unlabelled: int | None = None,
+    split_column: str | None = None,
+    pool_splits: bool = False,
+    test_files: Several = None,
+    group_by: str | None = None,
     skip_bad_files: bool = False,
     svhn_extra: bool = False,
     norb_viewpoints: str | None = None,
-    label_column: Several = None,
-    file_column: str | None = None,
-    split_column: str | None = None,
-    label_pattern: str | None = None,
-    include: Several = None,
-    exclude: Several = None,
-    window: Sequence[float] | str | None = None,
-    group_by: str | None = None,
-    label_separator: str | None = None,
-    minus_one_means: str | None = None,
-    target: str | None = None,
-    axes: str | None = None,
-    test_files: Several = None,
-    unlabelled: int | None = None,
+    **subsets: Any,
 ) -> Dataset:
     """Reads a file, archive or folder in any supported format, or `tfds:NAME`.
 
     Args:
-        path: Where the data is, or its label table. The format is found from the content.
-        image_size: A side, or a height and a width. None keeps the typical size, within a limit.
-        skip_bad_files: Leave out images that cannot be decoded, instead of refusing the data.
-        svhn_extra: Add SVHN's `extra` images to the training split.
-        norb_viewpoints: "azimuth" or "elevation": train on some of smallNORB's, test on the rest.
-        label_column: The column or array of labels, by name or number from 1; or columns of 0
-            and 1, one for each class.
-        file_column: The column or array that holds the images, or their file names.
-        split_column: The column or array that gives each image's split. "" is none.
-        label_pattern: A regular expression for file names or paths. Its first group is the class.
+        path: Where the data is, or a table that lists its files.
+        image_size: A side, or one for each axis. None keeps the typical size, within a limit.
+        target: "class", "number", "mask" or "none". None is "class", unless labels are measures.
         include: Globs for the files or folders to read.
         exclude: Globs for those to leave out.
+        file_column: The column or array that holds the examples, or their file names.
+        input_columns: The columns that hold a signal: a range such as "t0:t59", or a glob. Several
+            are several channels.
+        axes: Those of stored arrays or of a table's rows, such as "NL", "NCL" or "NDHW".
         window: The stored values that become black and white, or "each" for every example's own.
-            None: from the training images.
-        group_by: A column, or a regular expression for paths, that names each image's group, such
-            as its patient. A group stays in one split. None: those that the data shows. "" is none.
+            None: from the training examples.
+        patch_size: How much of a signal, or of an image with a mask, a network sees at once.
+        label_column: The column or array of labels, by name or by number from 1; or a column for
+            each class or number. "folder1" and so on are the levels of folders.
+        label_pattern: A regular expression for file names or paths. Its first group is the label.
         label_separator: What parts several classes in one cell, such as ";" or "space". None is
             "|". With "", a cell is one class.
         minus_one_means: "absent" or "present": what -1 says of a class in columns of 0 and 1.
-        target: "class", "number" or "mask". None is "class", for labels that can be classes.
-        axes: Those of stored arrays or of a table's rows, such as "NL", "NCL" or "NDHW".
-        test_files: Globs for the files to test on, in data that has no test split.
+        mask_values: The values or colours in masks that are classes, the background first; or
+            "nonzero". Other values go to the nearest.
         unlabelled: The value in masks that stands for no label.
+        split_column: The column or array that gives each example's split. "" is none.
+        pool_splits: Pool the data's own splits, and draw them again.
+        test_files: Globs for the files to test on, in data that has no test split.
+        group_by: A column, or a regular expression for paths, that names each example's group,
+            such as its patient. A group stays in one split. "" is none.
+        skip_bad_files: Leave out examples that cannot be decoded, or that lack their mask.
+        svhn_extra: Add SVHN's `extra` images to the training split.
+        norb_viewpoints: "azimuth" or "elevation": train on some of smallNORB's, test on the rest.
+        **subsets: `validation_fraction`, `folds`, `fold`, `shots` and the three limits, as a run
+            with seed 0 applies them.
 
     Raises:
-        UserError: The data is bad, or can be read in several ways. The message gives the settings
-            that choose each.
+        UserError: The data is bad, or can be read in several ways. Its `options` then has the
+            keywords that choose each.
     """
-    options = ReadOptions.of(
-        svhn_extra=svhn_extra,
-        norb_viewpoints=norb_viewpoints,
-        label_column=label_column,
-        file_column=file_column,
-        split_column=split_column,
-        label_pattern=label_pattern,
-        include=include,
-        exclude=exclude,
-        group_by=group_by,
-        label_separator=label_separator,
-        minus_one_means=minus_one_means,
-        target=target,
-        axes=axes,
-        test_files=test_files,
-        unlabelled=unlabelled,
+    keys = {key: value for key, value in locals().items() if key in ReadOptions.__annotations__}
+    options, plan = ReadOptions.of(**keys), Plan(**subsets)
+    dataset = read(
+        absolute(path), wanted_by(image_size, window, options), options, bool(plan.folds)
     )
-    path, wanted = absolute(path), wanted_by(image_size, window, options)
-    if target == MASK:
-        dataset = with_masks(path, wanted, options)
-    elif labeller := LABELLERS.get(target or "class"):
-        dataset = dataset_of(path, read(path, options), wanted, skip_bad_files, options, labeller)
-    else:
-        raise errors.unknown_name("target", str(target), [*LABELLERS, MASK])
-    grouping.refuse_shared(dataset)
-    return dataset
+    dataset = dataclasses.replace(dataset, patch_size=decode.checked_size(patch_size))
+    return division.drawn(dataset, plan, 0) if subsets else division.with_copies_together(dataset)
 
 
-class Examples(NamedTuple):
-    """`is_held_out` says that they are a split of the data's own, which has `total` examples."""
+class Held(NamedTuple):
+    """`is_held_out` says that `split` is one of the data's own, which has `total` examples."""
 
-    class_names: list[str]
+    dataset: Dataset
     split: Split
     is_held_out: bool
     total: int
-    format: str
-    notes: Sequence[str]
 
 
-def examples_of(
-    path: str,
-    reading: Reading,
-    shapes: Sequence[tuple[int, ...]],
-    to: scale.Scale,
-    options: ReadOptions,
-    labeller: assemble.Labeller,
-) -> Examples:
-    """Images to evaluate on, with no groups: the test split if there is one, else everything.
+def held_out(path: str, wanted: cache.Wanted, options: ReadOptions) -> Held:
+    """For a trained model: the test split if there is one, and else everything.
 
-    Arrays that have one of `shapes` keep it; other images get the first.
+    With `data.target=none` it is everything, since that is what a prediction is asked for.
     """
-    total = sum(len(part.labels) for part in reading.parts)
-    held_out = ([p for p in reading.parts if p.split == split] for split in ("test", "validation"))
-    parts = next(filter(None, held_out), reading.parts)
-    reading.parts = [dataclasses.replace(part, split=parts[0].split) for part in parts]
-    held = {getattr(part.images, "shape", ())[1:] for part in parts}
-    shape = next((shape for shape in shapes if held == {shape}), shapes[0])
-    wanted = cache.Wanted(shape[:-1], shape[-1], None, to, options.axes, len(shape) - 1)
-    ungrouped, split = dataclasses.replace(options, group_by=""), parts[0].split
-    found = assemble.assemble(path, reading, wanted, False, ungrouped, labeller)
-    is_held_out = split in ("test", "validation")
-    return Examples(
-        found.class_names, found.splits[split], is_held_out, total, reading.format, reading.notes
-    )
+    examples = roles.assign(readers.read(path, options), options)
+    total, last = len(examples.given), examples.given[-1]
+    is_held_out = roles.ORDER[last] in ("validation", "test") and options.target != NONE
+    examples = examples.of_split(last) if is_held_out else examples
+    examples.given = np.zeros_like(examples.given)
+    dataset = _decoded(examples, wanted.fitting(examples.inputs), options)
+    counts = {"test": len(dataset.train)} if is_held_out else {}
+    return Held(named.recognised(dataset, counts), dataset.train, is_held_out, total)

@@ -1,7 +1,9 @@
 """Data sets by name: downloaded once into the cache, and verified."""
 
+import dataclasses
 import hashlib
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +19,7 @@ FASHION_CLASSES = (
     *("T-shirt/top", "Trouser", "Pullover", "Dress", "Coat"),
     *("Sandal", "Shirt", "Sneaker", "Bag", "Ankle boot"),
 )
+_FASHION_LABELS = ("657fbd221bfc9f41", "3d0e6c6ea990b53b")  # SHA-256 of the two splits' labels.
 _SVHN_EXTRA = "extra_32x32.mat"
 
 
@@ -88,15 +91,32 @@ def stand_in(name: str, image_size: decode.Size) -> Dataset:
         )
         for first, count in ((0, remote.train), (remote.train, remote.test))
     )
-    return Dataset(list(map(str, range(remote.classes))), train, None, test, f"{name}, not read")
+    names = list(map(str, range(remote.classes)))
+    return Dataset(names, train, None, test, f"{name}, not read", is_benchmark=True)
 
 
-def class_names(name: str | None, format_name: str, found: list[str]) -> list[str]:
-    """IDX files hold no class names, so Fashion-MNIST's take the place of its numbers."""
-    if (
-        name in ("fashion_mnist", SAMPLE)
-        and format_name == "IDX"
-        and set(found) <= set("0123456789")
-    ):
-        return [FASHION_CLASSES[int(number)] for number in found]
-    return found
+def recognised(dataset: Dataset, counts: dict[str, int] | None = None) -> Dataset:
+    """Marks a copy of a named data set as a benchmark, in whatever format it is.
+
+    `counts` are the sizes of its own splits, if it has only some of them here.
+    """
+    counts = {k: len(split) for k, split in dataset.splits.items()} if counts is None else counts
+    is_known = "test" in counts and any(
+        len(dataset.class_names) == remote.classes
+        and dataset.image_shape == remote.image_shape
+        and counts.items() <= {"train": remote.train, "test": remote.test}.items()
+        for remote in REMOTES.values()
+    )
+    return dataclasses.replace(dataset, is_benchmark=dataset.is_benchmark or is_known)
+
+
+def class_names(dataset: Dataset, wanted: Sequence[str]) -> list[str]:
+    """IDX files hold no class names. Fashion-MNIST's take the place of its numbers if they are
+    `wanted`, and if the labels are that data set's.
+    """
+    digests = (
+        hashlib.sha256(x.labels.astype("u1").data).hexdigest() for x in dataset.splits.values()
+    )
+    if tuple(wanted) == FASHION_CLASSES and any(x.startswith(_FASHION_LABELS) for x in digests):
+        return list(FASHION_CLASSES)
+    return dataset.class_names

@@ -6,12 +6,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 SUFFIXES = (".nii", ".nii.gz")
+_MILLIMETRES = {1: 1000, 3: 0.001}  # In a metre and in a micron, by their codes in the header.
+_GEOMETRY = (
+    *("pixdim", "xyzt_units", "qform_code", "sform_code", "srow_x", "srow_y", "srow_z"),
+    *("quatern_b", "quatern_c", "quatern_d", "qoffset_x", "qoffset_y", "qoffset_z"),
+)
 
 
 class Volume(NamedTuple):
     """`values` are `[*space, bands]`, with the axes nearest to right, anterior and superior.
 
-    `affine` and `spacing` go with those axes, and `original` is nibabel's image of the file.
+    `affine` and `spacing` go with those axes, in millimetres. `original` is nibabel's image.
     """
 
     values: np.ndarray
@@ -33,7 +38,10 @@ def read(content: bytes) -> Volume:
     turn = nibabel.io_orientation(image.affine)
     affine = image.affine @ nibabel.orientations.inv_ornt_aff(turn, values.shape[:3])
     values = nibabel.apply_orientation(values.reshape(*values.shape[:3], -1), turn)
-    return Volume(values, affine, tuple(nibabel.affines.voxel_sizes(affine).tolist()), image)
+    unit = _MILLIMETRES.get(int(image.header["xyzt_units"]) & 7, 1)
+    affine = np.diag([unit, unit, unit, 1]) @ affine
+    spacing = nibabel.affines.voxel_sizes(affine)
+    return Volume(values, affine, tuple(spacing.tolist()), image)
 
 
 def encoded(mask: np.ndarray, original: Any | None) -> bytes:
@@ -45,6 +53,7 @@ def encoded(mask: np.ndarray, original: Any | None) -> bytes:
     ours = nibabel.orientations.axcodes2ornt("RAS")
     back = nibabel.orientations.ornt_transform(ours, nibabel.io_orientation(original.affine))
     mask = nibabel.apply_orientation(mask, back).reshape(original.shape[:3])
-    image = type(original)(mask, original.affine, original.header, dtype=mask.dtype)
-    image.header["cal_min"] = image.header["cal_max"] = 0  # The scan's display range.
+    image = type(original)(mask, None)
+    for field in _GEOMETRY:  # Its other fields may name the patient.
+        image.header[field] = original.header[field]
     return gzip.compress(image.to_bytes(), mtime=0)

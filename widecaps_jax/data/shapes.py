@@ -35,6 +35,6 @@ def written(folder: Path) -> Path:
         for i in range(_COUNT):
             for kind, picture in zip(("images", "masks"), _drawn(rng), strict=True):
                 picture.save(content := io.BytesIO(), "png")
-                files.write_output(folder / kind / f"{i:02}.png", content.getvalue())
-        files.write_output(folder / "dataset.json", json.dumps({"labels": _LABELS}).encode())
+                files.write_bytes(folder / kind / f"{i:02}.png", content.getvalue())
+        files.write_bytes(folder / "dataset.json", json.dumps({"labels": _LABELS}).encode())
     return folder

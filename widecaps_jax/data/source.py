@@ -3,16 +3,16 @@
 import fnmatch
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from widecaps_jax import errors
-from widecaps_jax.data import archives, image_files, naming
+from widecaps_jax import errors, files
+from widecaps_jax.data import archives, image_files
 from widecaps_jax.data.binary import open_file
 
 _SYSTEM_FILES = ("__macosx", "thumbs.db", "desktop.ini", "__pycache__", "dicomdir")
 _OF_A_RUN = (("config.json", False), (".lock", False))  # A run may lie inside its data's folder.
-_LABEL_WORDS = {"y", "label", "labels", "target", "targets"}
+_TABLES = (".csv", ".tsv", ".txt", ".jsonl", ".lst", ".mat", ".parquet", ".csv.gz")
 _ARCHIVE_SUFFIXES = re.compile(r"(\.(zip|tar|tgz|gz|bz2|xz))+$", re.I)
 
 
@@ -25,11 +25,20 @@ def matcher(globs: Sequence[str]) -> re.Pattern[str]:
     return re.compile("|".join(patterns) or "(?!)")
 
 
+def matching(globs: Sequence[str], names: Iterable[str]) -> set[str]:
+    pattern = matcher(globs)
+    return {name for name in names if pattern.match(f"/{name}/")} if globs else set()
+
+
+def is_table(name: str) -> bool:
+    return name.lower().endswith(_TABLES)
+
+
 class Source:
     """Every file has a name, which is its path from `root`, or from the archive that holds it.
 
-    `images` are the image files, `heads` the others' first bytes, and `left_out` those of either
-    kind that the user's globs set aside.
+    `images` are the files that can hold only one example, sounds and volumes among them. `heads`
+    has the others' first bytes. The user's globs name `included`, and set `left_out` aside.
     """
 
     def __init__(self, path: Path, deep: bool = True) -> None:
@@ -39,6 +48,7 @@ class Source:
         self.folders: list[str] = []
         self.system_files: list[str] = []
         self.left_out: list[str] = []
+        self.included: set[str] = set()
         self.heads: dict[Path, bytes] = {}
         self.names: dict[Path, str] = {}
         self.archives: dict[str, Path] = {}
@@ -46,7 +56,6 @@ class Source:
         self._top = os.path.join(self.root, "")
         if path.is_dir():
             self._walk(self._top, "", frozenset())
-            self._take_arrays_as_images()
         else:
             self._add(self._top, "", path.name)
 
@@ -85,44 +94,43 @@ class Source:
                 if name.lower().endswith((".h5", ".hdf5", ".hdf")):  # A user block may come first.
                     head = head if head.startswith(b"MATLAB") else b"\x89HDF\0\0"
                 self.heads[path], self.names[path] = head, prefix + name
+                self._elsewhere[prefix + name] = str(path)
                 return
         self.images.append(prefix + name)
         if folder != self._top + prefix:
             self._elsewhere[prefix + name] = folder + name
 
-    def _take_arrays_as_images(self) -> None:
-        """Many `.npy` files, in folders or beside a table, with none of labels, are images."""
-        paths = [path for path, head in self.heads.items() if head.startswith(image_files.NPY)]
-        words = {word for path in paths for word in naming.words(path.stem)}
-        are_flat = any(not re.search(rb"'shape': \(\d+, \d", self.heads[path]) for path in paths)
-        folders = {path.parent for path in paths}
-        is_labelled = len(folders) > 1 or any(path.suffix == ".csv" for path in self.heads)
-        if (
-            len(paths) >= 3 * max(len(folders), len(self.images), 2)
-            and is_labelled
-            and not (are_flat or words & _LABEL_WORDS)
-        ):
-            for path in paths:
-                del self.heads[path]
-                self.images.append(self.names[path])
-                self._elsewhere[self.names[path]] = str(path)
-
-    def unpack(self, names: Sequence[str]) -> dict[str, str]:
-        """Puts a folder in each archive's place, and names it. A lone archive's is the top."""
-        folders = {}
+    def unpack(self, names: Sequence[str]) -> None:
+        """Puts a folder in each archive's place. A lone archive's is the top."""
         alone = len(self.archives) == 1 and not self.images and not self.heads
         for name in names:
             folder = "" if alone else _ARCHIVE_SUFFIXES.sub("", name) + "/"
-            content = archives.unpacked(self.archives.pop(name))
+            files.note_inputs([self.archives[name]])
+            content, before = archives.unpacked(self.archives.pop(name)), set(self.files)
             if folder[:-1] in self.folders:
                 folder = name + "/"
             self._walk(os.path.join(content, ""), folder, frozenset())
-            folders[name] = folder
-        self._take_arrays_as_images()
-        return folders
+            if name in self.included:
+                self.included |= set(self.files) - before
+
+    def select(self, include: Sequence[str], exclude: Sequence[str]) -> None:
+        """Including only images keeps the tables that may list them, and the other way round."""
+        names = self.files
+        unwanted = matching(exclude, names)
+        if include:
+            self.included |= matching(include, names)
+            kept, tables = set(self.included), {name for name in names if is_table(name)}
+            if kept and kept <= tables:
+                kept |= set(self.images)
+            elif kept.isdisjoint(tables) and not kept.isdisjoint(self.images):
+                kept |= tables
+            if self.included.isdisjoint(self.archives):
+                kept |= set(self.archives)  # The globs may be about what is inside.
+            unwanted |= set(names) - kept
+        self.left_out += sorted(unwanted)
+        self.leave_out(unwanted)
 
     def leave_out(self, names: set[str]) -> None:
-        self.left_out += sorted(names)
         self.images = [name for name in self.images if name not in names]
         self.heads = {p: head for p, head in self.heads.items() if self.names[p] not in names}
         self.archives = {name: p for name, p in self.archives.items() if name not in names}
@@ -134,11 +142,8 @@ class Source:
     def locate(self, image: str) -> str:
         return self._elsewhere.get(image) or self._top + image
 
-    def outside(self, path: str) -> str | None:
-        """Takes in an image that a table names by its path, if there is one."""
-        path = os.path.abspath(os.path.join(self._top, path))
-        return self._elsewhere.setdefault(path, path) if os.path.isfile(path) else None
-
-    def split_of(self, path: Path) -> str | None:
-        """The split that the file's name mentions, or else its nearest folder's."""
-        return naming.split_on(self.names[path])
+    def outside(self, path: str) -> bool:
+        """Takes in an image that a table names by its whole path, if there is one."""
+        if found := os.path.isabs(path) and os.path.isfile(path):
+            self._elsewhere[path] = path
+        return found

@@ -3,13 +3,39 @@
 import dataclasses
 
 import numpy as np
-from ml_collections import ConfigDict
 
 from widecaps_jax import errors
-from widecaps_jax.data import grouping, splitting
+from widecaps_jax.data import splitting
 from widecaps_jax.data.dataset import Dataset, Split, places
+from widecaps_jax.data.roles import groups
 
 _FEWEST_VALIDATION = 200
+
+
+@dataclasses.dataclass(frozen=True)
+class Plan:
+    """The keys of `data` that divide it and cut it."""
+
+    folds: int | None = None
+    fold: int = 0
+    validation_fraction: float = 0.0
+    shots: int | None = None
+    train_limit: int | None = None
+    validation_limit: int | None = None
+    test_limit: int | None = None
+    score_seen: bool = False
+
+    def __post_init__(self) -> None:
+        if self.fold >= (self.folds or 1):
+            raise errors.UserError(
+                f"data.fold={self.fold} counts from 0, and needs data.folds above it, "
+                f"not {self.folds}."
+            )
+        if self.folds and self.test_limit:
+            raise errors.UserError(
+                "With folds every example is tested on once, so data.test_limit does not apply. "
+                "Add --config.data.test_limit=None."
+            )
 
 
 def replaced(dataset: Dataset, name: str, split: Split | None, origin: str) -> Dataset:
@@ -55,7 +81,7 @@ def with_validation(dataset: Dataset, fraction: float, seed: int) -> Dataset:
         return dataset
     train, held = dataset.train.divided(fraction, seed)
     if not held and train.groups is not None:
-        raise grouping.too_few(train, "a validation split", ", or set data.validation_fraction=0")
+        raise groups.too_few(train, "a validation split", ", or set data.validation_fraction=0")
     share = "each class" if dataset.target == "class" else f"the training {dataset.noun}"
     share = share if train.groups is None else f"the training {dataset.noun}, by class and group"
     dataset = replaced(dataset, "validation", held or None, f"{fraction * 100:.3g}% of {share}")
@@ -80,7 +106,7 @@ def _limited(dataset: Dataset, name: str, count: int | None, seed: int) -> Datas
     return replaced(dataset, name, split.take(splitting.subset(split.labels, count, seed)), origin)
 
 
-def cut(dataset: Dataset, data: ConfigDict, seed: int) -> Dataset:
+def cut(dataset: Dataset, data: Plan, seed: int) -> Dataset:
     """To the config's shots and limits. A run on few images spends little time on validation."""
     dataset = _limited(with_shots(dataset, data.shots, seed), "train", data.train_limit, seed)
     limit = data.validation_limit

@@ -7,7 +7,7 @@ import functools
 import io
 import itertools
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import chardet
@@ -104,18 +104,29 @@ def _json_rows(path: Path, lines: Iterator[str]) -> Iterator[Row]:
         yield number, ["" if record.get(key) is None else str(record[key]).strip() for key in keys]
 
 
-def read_rows(path: Path, separator: str | None = None) -> Iterator[Row]:
-    """Each row that is not empty. Cells are stripped of spaces. JSON's keys make a header."""
+def titles_of(header: Sequence[str], width: int) -> list[str]:
+    """A title of its own for each column. With no header, it is the column's number."""
+    titles: dict[str, None] = {}
+    for i, title in enumerate([*header, *[None] * (width - len(header))], start=1):
+        title = f"Unnamed: {i - 1}" if title == "" else title  # As pandas calls it.
+        is_lacking = title is None or title in titles
+        titles[f"{title or ''}#{i}".removeprefix("#") if is_lacking else str(title)] = None
+    return list(titles)
+
+
+def read_rows(path: Path, separator: str | None = None, strip: bool = True) -> Iterator[Row]:
+    """Each row that is not empty. JSON's keys make a header."""
     rest = read_lines(path)
     first = _first_lines(rest)
     lines = itertools.chain(first, rest)
     if "".join(first).lstrip().replace(" ", "").startswith('{"'):
         yield from _json_rows(path, lines)
         return
+    csv.field_size_limit(2**31 - 1)  # A cell may hold a whole image.
     reader = csv.reader(lines, delimiter=separator or _separator(first), skipinitialspace=True)
     try:
         for row in reader:
-            cells = list(map(str.strip, row))
+            cells = list(map(str.strip, row)) if strip else row
             if any(cells):
                 yield reader.line_num, cells
     except csv.Error as error:

@@ -29,6 +29,7 @@ _SAME = {name.lower(): name for name in _NAMESAKES} | {
     "add_any": "Add", "logistic": "Sigmoid", "stop_gradient": "Identity", "copy": "Identity",
     "eq": "Equal", "gt": "Greater", "ge": "GreaterOrEqual", "lt": "Less", "le": "LessOrEqual",
 }  # fmt: skip
+_SAME_ON_AXIS = {"argmax": "ArgMax", "argmin": "ArgMin"}
 _ARITHMETIC = {ast.Add: "Add", ast.Sub: "Sub", ast.Mult: "Mul", ast.Pow: "Pow"}
 _REDUCTIONS = {f"reduce_{name.lower()}": f"Reduce{name}" for name in ("Sum", "Max", "Min", "Prod")}
 
@@ -116,16 +117,17 @@ class _Graph:
             return results if equation.primitive.multiple_results else [results]
         if name in _SAME:
             return [self.node(_SAME[name], *inputs)]
+        if name in _SAME_ON_AXIS:
+            found = self.node(_SAME_ON_AXIS[name], *inputs, axis=params["axes"][0], keepdims=0)
+            return [self.op_convert_element_type(out, found)]
         if name in _REDUCTIONS:
             axes = np.array(params["axes"], np.int64)
             return [self.node(_REDUCTIONS[name], *inputs, axes, keepdims=0, noop_with_empty_axes=1)]
         if not hasattr(self, f"op_{name}"):
             raise _not_covered(name)
-        return [
-            getattr(self, f"op_{name}")(
-                out, *inputs, shapes=[v.aval.shape for v in equation.invars], **params
-            )
-        ]
+        shapes = [variable.aval.shape for variable in equation.invars]
+        found = getattr(self, f"op_{name}")(out, *inputs, shapes=shapes, **params)
+        return found if equation.primitive.multiple_results else [found]
 
     def op_convert_element_type(self, out: ShapedArray, x: Value, **_: object) -> str:
         return self.node("Cast", x, to=_type(out.dtype))
@@ -201,16 +203,46 @@ class _Graph:
         x: Value,
         value: Value,
         *,
+        shapes: Sequence[Shape],
         padding_config: Sequence[Shape],
         **_: object,
     ) -> str:
-        before, after, _between = zip(*padding_config, strict=True)
+        """Padding between the elements of an axis follows each, on a new axis that is merged in."""
+        before, after, between = map(list, zip(*padding_config, strict=True))
+        shape = list(shapes[0])
+        for axis in (axis for axis, count in enumerate(between) if count):
+            pads = np.zeros((2, len(shape) + 1), np.int64)
+            pads[1, axis + 1], after[axis] = between[axis], after[axis] - between[axis]
+            x = self.node(
+                "Pad", self.node("Unsqueeze", x, self.sizes([axis + 1])), pads.ravel(), value
+            )
+            shape[axis] *= between[axis] + 1
+            x = self.node("Reshape", x, self.sizes(shape), allowzero=1)
         return self.node("Pad", x, self.sizes(before + after), value)
 
-    def op_select_n(
-        self, out: ShapedArray, which: Value, if_false: Value, if_true: Value, **_: object
-    ) -> str:
-        return self.node("Where", which, if_true, if_false)
+    def op_split(
+        self, out: ShapedArray, x: Value, *, sizes: Shape, axis: int, **_: object
+    ) -> list[str]:
+        ends = itertools.pairwise(itertools.accumulate(sizes, initial=0))
+        return [self.node("Slice", x, *(self.sizes([n]) for n in (*own, axis))) for own in ends]
+
+    def op_top_k(
+        self, out: ShapedArray, x: Value, *, k: int, axis: int = -1, **_: object
+    ) -> list[str]:
+        values = self.node("TopK", x, self.sizes([k]), axis=axis)
+        self.nodes[-1].output.append(indices := next(self._names))
+        return [values, self.node("Cast", indices, to=_type(np.int32))]
+
+    def op_is_finite(self, out: ShapedArray, x: Value, **_: object) -> str:
+        return self.node("Not", self.node("Or", self.node("IsNaN", x), self.node("IsInf", x)))
+
+    def op_erfc(self, out: ShapedArray, x: Value, **_: object) -> str:
+        return self.node("Sub", np.float32(1), self.node("Erf", x))
+
+    def op_select_n(self, out: ShapedArray, which: Value, *cases: Value, **_: object) -> str:
+        if len(cases) != 2:
+            raise _not_covered("select_n of more than two cases")
+        return self.node("Where", self.node("Cast", which, to=_type(bool)), *cases[::-1])
 
     def op_ne(self, out: ShapedArray, x: Value, y: Value, **_: object) -> str:
         return self.node("Not", self.node("Equal", x, y))
@@ -270,31 +302,48 @@ class _Graph:
             "Einsum", x, y, equation=f"{''.join(left)},{''.join(right)}->{''.join(kept)}"
         )
 
-    def op_reduce_window_max(self, out: ShapedArray, x: Value, **params: Any) -> str:
-        """Only over the rows and columns of a feature map."""
+    def _pooled(self, op: str, out: ShapedArray, x: Value, fill: float, params: Any) -> str:
+        """Over the axes of space of a feature map."""
         window, strides = params["window_dimensions"], params["window_strides"]
         dilations = (*params["base_dilation"], *params["window_dilation"])
-        if out.ndim != 4 or {*window[::3], *strides[::3], *dilations} != {1}:
-            raise _not_covered("reduce_window_max")
-        y = self.node(
-            "MaxPool",
-            self.node("Transpose", x, perm=(0, 3, 1, 2)),
-            kernel_shape=window[1:3],
-            strides=strides[1:3],
-            pads=np.array(params["padding"][1:3]).T.ravel().tolist(),
-        )
-        return self.node("Transpose", y, perm=(0, 2, 3, 1))
+        if out.ndim < 3 or {window[0], window[-1], strides[0], strides[-1], *dilations} != {1}:
+            raise _not_covered("pooling with dilation, or over the batch or the channels")
+        pads = self.sizes([end for ends in zip(*params["padding"], strict=True) for end in ends])
+        x, space = self.node("Pad", x, pads, np.float32(fill)), range(1, out.ndim - 1)
+        x = self.node("Transpose", x, perm=(0, out.ndim - 1, *space))
+        y = self.node(op, x, kernel_shape=window[1:-1], strides=strides[1:-1])
+        return self.node("Transpose", y, perm=(0, *(axis + 1 for axis in space), 1))
+
+    def op_reduce_window_max(self, out: ShapedArray, x: Value, **params: Any) -> str:
+        return self._pooled("MaxPool", out, x, -np.inf, params)
+
+    def op_reduce_window_min(self, out: ShapedArray, x: Value, **params: Any) -> str:
+        return self.node("Neg", self.op_reduce_window_max(out, self.node("Neg", x), **params))
+
+    def op_reduce_window_sum(self, out: ShapedArray, x: Value, **params: Any) -> str:
+        size = np.prod(params["window_dimensions"], dtype=np.float32)
+        return self.node("Mul", self._pooled("AveragePool", out, x, 0, params), size)
 
     def op_conv_general_dilated(
         self, out: ShapedArray, x: Value, kernel: Value, **params: Any
     ) -> str:
         x_order, kernel_order, out_order = params["dimension_numbers"]
+        if params["batch_group_count"] != 1:
+            raise _not_covered("a convolution over groups of the batch")
+        pads, config = np.array(params["padding"]), [(0, 0, 0)] * out.ndim
+        if max(params["lhs_dilation"]) > 1 or pads.min() < 0:  # As a transposed convolution has.
+            for axis, ends, step in zip(
+                x_order[2:], pads.tolist(), params["lhs_dilation"], strict=True
+            ):
+                config[axis] = (*ends, step - 1)
+            x = self.op_pad(out, x, np.float32(0), shapes=params["shapes"], padding_config=config)
+            pads *= 0
         y = self.node(
             "Conv",
             self.node("Transpose", x, perm=x_order),
             self.node("Transpose", kernel, perm=kernel_order),
             strides=params["window_strides"],
-            pads=np.array(params["padding"]).T.ravel().tolist(),
+            pads=pads.T.ravel().tolist(),
             dilations=params["rhs_dilation"],
             group=params["feature_group_count"],
         )
@@ -304,7 +353,7 @@ class _Graph:
 def convert(
     function: Callable[[jax.Array], jax.Array], images: jax.ShapeDtypeStruct, output: str
 ) -> onnx.ModelProto:
-    """A model from `images`, whose sizes may be symbols, to a float32 output of that name."""
+    """A model from `images`, whose sizes may be symbols, to an output of that name."""
 
     def typed(name: str, like: Any) -> onnx.ValueInfoProto:
         shape = [str(n) if jax.export.is_symbolic_dim(n) else n for n in like.shape]

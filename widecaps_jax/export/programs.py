@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import json
+import math
 import os
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -12,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from widecaps_jax import errors, ops
-from widecaps_jax.data.scale import Scale, as_levels
+from widecaps_jax.data.scale import Scale, as_levels, without_strays
 from widecaps_jax.runs.model import Model
 
 TOLERANCE = 1e-4
@@ -36,12 +37,19 @@ def _described(model: Model) -> dict[str, Any]:
     return {"class_names": model.class_names, "warnings": warnings, **model.target.details}
 
 
-def _pixels(values: jax.Array, scale: Scale) -> jax.Array:
+def _pixels(values: jax.Array, scale: Scale, size: int) -> jax.Array:
     """In 0..1, as `Scale.levels` gives them."""
     x, space = values.astype(np.float32), tuple(range(1, values.ndim - 1))
     if isinstance(scale.window, str):
         low, high = x.min(space, keepdims=True), x.max(space, keepdims=True)
-        return (x - low) / jnp.where(high > low, high - low, 1)
+        if count := scale.strays(size):
+            flat = jnp.moveaxis(x, -1, 1).reshape(x.shape[0], x.shape[-1], -1)
+            inner = (
+                k * jax.lax.top_k(k * flat, count + 1)[0][..., count].reshape(low.shape)
+                for k in (-1, 1)
+            )
+            low, high = without_strays(low, high, *inner, where=jnp.where)
+        return ((x - low) / jnp.where(high > low, high - low, 1)).clip(0, 1)
     low, high = (jnp.array(end, np.float32) for end in scale.window)
     return (
         x / 255
@@ -50,12 +58,21 @@ def _pixels(values: jax.Array, scale: Scale) -> jax.Array:
     )
 
 
+def needs_float64(model: Model) -> bool:
+    """Whether its numbers lie so far from 0 that float32 would lose their changes."""
+    details = model.target.details
+    return "mean" in details and bool(
+        (np.abs(details["mean"]) > 100 * np.array(details["std"])).any()
+    )
+
+
 def _function(model: Model) -> Callable[[jax.Array], jax.Array]:
     def answers(values: jax.Array) -> jax.Array:
-        with ops.use_kernels("xla"), jax.default_matmul_precision("highest"):
-            pixels = model.info.framed(_pixels(values, model.info.scale))
-            logits = model.apply(model.variables, pixels).classes.logit
-            return model.target.outputs(logits / (model.temperature or 1))
+        with ops.use_kernels("xla"), jax.default_matmul_precision("highest"), jax.enable_x64(False):
+            size = math.prod(model.image_shape[:-1])
+            pixels = model.info.framed(_pixels(values, model.info.scale, size))
+            logits = model.apply(model.variables, pixels).classes.logit / (model.temperature or 1)
+        return model.target.outputs(logits)
 
     return answers
 
@@ -102,15 +119,18 @@ def _onnx(model: Model, takes: jax.ShapeDtypeStruct) -> tuple[bytes, Runner]:
 
 
 def _as_stored(levels: np.ndarray, scale: Scale, dtype: Any) -> np.ndarray:
-    low, high = (0, 255) if isinstance(scale.window, str) else map(np.array, scale.window)
-    values = low + np.asarray(levels) / 255 * (high - low)
+    values = np.asarray(levels) if isinstance(scale.window, str) else scale.values(levels)
     return (values.round().clip(0, 255) if dtype == np.uint8 else values).astype(dtype)
 
 
 def export(model: Model, as_onnx: bool, examples: np.ndarray | None = None) -> Program:
-    """It is checked against the live model on noise, and on the levels in `examples`."""
+    """It is checked against the live model on noise, and on the levels in `examples`.
+
+    A number's difference is in units of its deviation in training.
+    """
     takes, live, scale = _input_of(model), model.quiet(), model.info.scale
-    content, run = _onnx(model, takes) if as_onnx else _stablehlo(model, takes)
+    with jax.enable_x64(needs_float64(model)):
+        content, run = _onnx(model, takes) if as_onnx else _stablehlo(model, takes)
     noise = np.random.default_rng(0).integers(0, 256, (1, *model.image_shape), np.uint8)
     checks = [noise, noise.repeat(3, 0) // 2]
     if examples is not None and examples.shape[1:] == model.image_shape:
@@ -119,7 +139,9 @@ def export(model: Model, as_onnx: bool, examples: np.ndarray | None = None) -> P
     def gap(levels: np.ndarray) -> float:
         values = _as_stored(levels, scale, takes.dtype)
         expected = model.target.outputs(live.logits(as_levels(scale.levels(values, True))))
-        return float(np.max(np.abs(run(values) - expected)) / max(np.abs(expected).max(), 1))
+        with jax.enable_x64(needs_float64(model)):
+            found = np.asarray(run(values))
+        return float(np.max(np.abs(found - expected) / model.target.details.get("std", 1)))
 
     with jax.default_matmul_precision("highest"):
         difference = float(np.max(list(map(gap, checks))))

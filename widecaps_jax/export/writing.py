@@ -26,7 +26,8 @@ def _program(model: Model, as_onnx: bool, examples: np.ndarray | None) -> tuple[
     )
     return content, (
         f"{'ONNX' if as_onnx else 'StableHLO'}, {takes.dtype} [batch, {given}] "
-        f"to {programs.output_name(model)} [batch, {gives}]; "
+        f"to {'float64 ' if programs.needs_float64(model) else ''}"
+        f"{programs.output_name(model)} [batch, {gives}]; "
         f"within {difference:.1e} of the live model"
     )
 

@@ -4,8 +4,7 @@ import contextlib
 import hashlib
 from pathlib import Path
 
-import platformdirs
-
+from widecaps_jax import files
 from widecaps_jax.parts import sources
 
 _in_this_process: set[Path] = set()  # For a home folder that cannot be written to.
@@ -15,7 +14,7 @@ def _mark(spec: str, code: sources.Code | None) -> Path:
     """Named after the function and the content of all its files, wherever those lie."""
     identity = ascii((sources.portable(spec), code and sorted(code.hashes.items())))
     name = hashlib.sha256(identity.encode()).hexdigest()
-    return Path(platformdirs.user_state_dir("widecaps_jax"), "trusted", name)
+    return files.state_folder("trusted") / name
 
 
 def grant(spec: str, code: sources.Code | None) -> None:

@@ -53,6 +53,10 @@ def resized_crop(image: Array, min_area: float, draws: Array) -> Array:
     extent = jnp.minimum(jnp.sqrt(area * jnp.array([1 / ratio, ratio])), 1)
     extent = extent if rank == 2 else jnp.full(rank, area ** (1 / rank))
     corner = draws[-rank:] * (1 - extent) * jnp.array(image.shape[:-1])
+    if rank == 1:  # Below, the weights would be a matrix of the length squared.
+        steps = jnp.arange(len(image))
+        places = corner + (steps + 0.5) * extent - 0.5
+        return jax.vmap(functools.partial(jnp.interp, places, steps), 1, 1)(image)
     return jax.image.scale_and_translate(
         image, image.shape, range(rank), 1 / extent, -corner / extent, "linear", antialias=False
     )

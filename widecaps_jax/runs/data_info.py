@@ -13,9 +13,9 @@ from jax import Array
 from widecaps_jax import errors, targets
 from widecaps_jax.data import axes, decode, inputs
 from widecaps_jax.data.scale import Scale
-from widecaps_jax.runs.example_table import Table
+from widecaps_jax.data.table import Table
 
-SPLIT_RULES = 3  # Raise it when the same config would draw other splits, and see `migrate.drawn`.
+SPLIT_RULES = 4  # Raise it when the same config would draw other splits, and see `migrate.drawn`.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,7 +30,10 @@ class DataInfo:
         digest: Of all pixels and labels as they were read, before any subset was taken.
         content_digest: Of the examples' stored content, whatever their order, labels and splits.
         group_digest: Of which example is in which group. Empty if there are none.
-        window: With `pixel_type` and `rounded`, it makes the `scale`.
+        window: With the four fields after it, it makes the `scale`.
+        group_by: The column or pattern that named the groups, which is applied to other data too.
+        rate: That its recordings were sampled at.
+        resizes: Whether examples of another size are resized. Else they are read in windows.
         target_name: With `class_names` and `target_details`, it makes the `target`.
         split_rules: The version of the rules by which the splits were drawn.
         by_name: Whether the data was the download of `data.name`, and not some copy.
@@ -52,6 +55,11 @@ class DataInfo:
     window: Any
     pixel_type: str
     rounded: bool
+    photographs: bool
+    clips_strays: bool
+    group_by: str | None
+    rate: int | None
+    resizes: bool
     statistics: inputs.Statistics | None
     target_name: str
     target_details: dict[str, Any]
@@ -104,7 +112,7 @@ class DataInfo:
 
     @property
     def scale(self) -> Scale:
-        return Scale.from_json(self.window, self.pixel_type, self.rounded)
+        return Scale.from_json(*(getattr(self, field) for field in Scale._fields))
 
     @property
     def target(self) -> targets.Target:
@@ -125,10 +133,10 @@ class DataInfo:
 
     def unlike_training(self, images: Any) -> str | None:
         """A warning, if images of `input_shape` are far from those that were trained on."""
-        if images.dtype == object:  # Whole scans, of which it saw patches.
+        if images.dtype == object:  # Whole scans or recordings, of which it saw parts.
             return None
         rough = {"brightness": [float(np.mean(self.mean)), float(np.mean(self.std)) / 3]}
-        return inputs.unlike_training(images, self.statistics or rough)
+        return inputs.unlike_training(images, self.statistics or rough, self.scale)
 
     def normalized(self, pixels: Array) -> Array:
         """Pixels in 0..1 as the network takes them."""

@@ -1,16 +1,17 @@
 """The data that a config asks for, and the record of it that a run keeps."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from typing import Any
 
 from ml_collections import ConfigDict
 
 from widecaps_jax import errors, targets
-from widecaps_jax.config import adapt
+from widecaps_jax.config import adapt, values
 from widecaps_jax.data import (
     Dataset,
     decode,
-    grouping,
+    division,
     inputs,
     loading,
     named,
@@ -19,24 +20,20 @@ from widecaps_jax.data import (
     tasks,
 )
 from widecaps_jax.data.inputs import Statistics
-from widecaps_jax.runs import division, migrate
+from widecaps_jax.data.roles import groups
+from widecaps_jax.data.table import Table
+from widecaps_jax.runs import migrate
 from widecaps_jax.runs.data_info import SPLIT_RULES, DataInfo
-from widecaps_jax.runs.example_table import Table
 
 # Given the data as it was read: the rows of the runs that a run is fine-tuned from.
 Inherited = Callable[[Dataset], Table]
+Answers = Mapping[str, Any]  # To questions about the data, as keys of `data`.
 
 
-def _check_folds(data: ConfigDict) -> None:
-    if data.fold >= (data.folds or 1):
-        raise errors.UserError(
-            f"data.fold={data.fold} counts from 0, and needs data.folds above it, not {data.folds}."
-        )
-    if data.folds and data.test_limit:
-        raise errors.UserError(
-            "With folds every image is tested on once, so data.test_limit does not apply. "
-            "Add --config.data.test_limit=None."
-        )
+def plan_of(data: ConfigDict) -> subsets.Plan:
+    return subsets.Plan(
+        **{field.name: data[field.name] for field in dataclasses.fields(subsets.Plan)}
+    )
 
 
 def _for_task(dataset: Dataset, config: ConfigDict) -> tuple[Dataset, tuple[int, ...], Statistics]:
@@ -68,19 +65,20 @@ def prepared(
     config: ConfigDict,
     stored: DataInfo | None = None,
     inherited: Inherited | None = None,
-    split_rules: int = SPLIT_RULES,
+    like: DataInfo | None = None,
 ) -> tuple[Dataset, DataInfo]:
     """With the config's groups, fold, subsets, canvas and task.
 
     `stored` is the record of a run that has begun. If this is its data, it gets its own splits.
+    A new fold is divided `like` an earlier one.
     """
-    data, rules = config.data, stored.split_rules if stored else split_rules
-    _check_folds(data)
-    names = named.class_names(data.name, dataset.format, dataset.class_names)
+    data, plan, like = config.data, plan_of(config.data), stored or like
+    rules = like.split_rules if like else SPLIT_RULES
+    wanted = named.FASHION_CLASSES if data.name in ("fashion_mnist", named.SAMPLE) else ()
+    names = migrate.class_names(named.class_names(dataset, wanted), like)
     as_read = subsets.hashed(dataclasses.replace(dataset, class_names=names))
-    dataset = grouping.regrouped(subsets.named(as_read), data.group_by)
-    kind = targets.find(dataset.target)
-    listing, own_table = Table.listing(dataset, kind(names)), stored.table if stored else None
+    dataset = migrate.grouped(groups.regrouped(subsets.named(as_read), data.group_by), like)
+    listing, own_table = Table.listing(dataset), stored.table if stored else None
     if own_table:
         earlier = own_table.inherited
     else:
@@ -91,13 +89,15 @@ def prepared(
     if listed := own_table and own_table.renamed_as(listing):
         dataset = division.as_listed(dataset, listed, data.shots)
     elif rules == SPLIT_RULES:
-        dataset = division.drawn(dataset, data, config.seed, earlier)
+        dataset = division.drawn(dataset, plan, config.seed, earlier)
     else:
-        dataset = migrate.drawn(dataset, data, config.seed, rules)
+        dataset = migrate.drawn(dataset, plan, config.seed, rules, earlier)
     table = listing.divided_as(dataset) + earlier
     dataset, image_shape, statistics = _for_task(dataset, config)
     mean, std = dataset.normalization()
-    target = kind.fitted(dataset, config)
+    target = (
+        stored.target if stored and listed else targets.find(dataset.target).fitted(dataset, config)
+    )
     input_shape = target.input_shape(dataset)
     return dataset, DataInfo(
         class_names=names,
@@ -111,9 +111,10 @@ def prepared(
         digest=stored.digest if stored and listed else as_read.digest(),
         content_digest=listing.content_digest(),
         group_digest=listing.group_digest(),
-        window=dataset.scale.window,
-        pixel_type=dataset.scale.pixel_type,
-        rounded=dataset.scale.rounded,
+        **dataset.scale._asdict(),
+        group_by=dataset.group_by,
+        rate=dataset.rate,
+        resizes=dataset.noun != "signals" or bool(data.image_size),
         statistics=statistics,
         target_name=target.NAME,
         target_details=dict(target.details),
@@ -127,17 +128,17 @@ def path_of(data: ConfigDict) -> str:
     return loading.absolute(data.path or named.fetch(data.name, data.svhn_extra))
 
 
-def read(config: ConfigDict, stored: DataInfo | None = None) -> Dataset:
-    """All the data that the config names, for `prepared`; read as it was for `stored`."""
-    data = config.data
-    _check_folds(data)
-    kind, given = targets.find(data.target), {key: data[key] for key in options.KEYS}
-    how = options.ReadOptions.of(**given, rank=stored and len(stored.image_shape) - 1)
-    wanted = loading.wanted_by(data.image_size, data.window, how)
-    # With no rank, a run that resumes finds its images in the cache.
-    wanted = wanted._replace(longest=config.model.backbone_size, rank=None)
-    wanted = migrate.wanted(wanted, stored) if stored else wanted
-    return kind.read(path_of(data), wanted, how, data.skip_bad_files)
+def read(
+    config: ConfigDict, like: DataInfo | None = None, answers: Answers | None = None
+) -> Dataset:
+    """All the data that the config names, for `prepared`; read as it was for `like`."""
+    data, pools = config.data, bool(plan_of(config.data).folds)
+    targets.find(data.target)
+    answers = answers or {}
+    how = options.ReadOptions.of(**{key: answers.get(key, data[key]) for key in options.KEYS})
+    wanted = loading.wanted_by(data.image_size, answers.get("window", data.window), how)
+    wanted = wanted._replace(longest=config.model.backbone_size)
+    return loading.read(path_of(data), migrate.wanted(wanted, like, answers), how, pools)
 
 
 def load_for(
@@ -145,14 +146,19 @@ def load_for(
     download: bool = True,
     stored: DataInfo | None = None,
     inherited: Inherited | None = None,
-    split_rules: int = SPLIT_RULES,
+    like: DataInfo | None = None,
 ) -> tuple[Dataset, DataInfo]:
     """`prepared`, for the data that the config names.
 
     Without `download`, blank images stand in for a data set that is given only by name.
     """
-    data = config.data
+    data, like = config.data, stored or like
     if not download and not data.path and data.name in named.REMOTES:
         return prepared(named.stand_in(data.name, data.image_size), config)
-    dataset, info = prepared(read(config, stored), config, stored, inherited, split_rules)
-    return dataset, migrate.info(info, stored) if stored else info
+
+    def attempt(answers: Answers) -> tuple[Dataset, DataInfo]:
+        chosen = values.updated(config, {"data.group_by": answers.get("group_by", data.group_by)})
+        dataset, info = prepared(read(config, like, answers), chosen, stored, inherited, like)
+        return dataset, migrate.info(info, stored) if stored else info
+
+    return migrate.as_it_was_read(attempt, config, like, is_same_run=stored is not None)

@@ -12,10 +12,10 @@ from ml_collections import ConfigDict
 from widecaps_jax import errors
 from widecaps_jax.config import values
 from widecaps_jax.data import Dataset
+from widecaps_jax.data.table import Table
 from widecaps_jax.log import caveat
 from widecaps_jax.runs import datasets, frozen_backbone, loading
 from widecaps_jax.runs.data_info import DataInfo
-from widecaps_jax.runs.example_table import Table
 
 Ancestor = dict[str, Any]  # JSON: what it takes to draw a run's splits again, and to check them.
 
@@ -93,18 +93,11 @@ class Lineage:
         runs = set(rows.run)
         return [ancestor for ancestor in self.ancestors if ancestor["fingerprint"] not in runs]
 
-    def rows_for(self, source: str | Dataset, total: int | None, held_out: bool = False) -> Table:
-        """All that can be known, given data of `total` examples.
-
-        With `held_out`, only the data's own test split matters, which a run has trained on only if
-        it pooled the splits.
-        """
+    def rows_for(self, source: str | Dataset, total: int | None) -> Table:
+        """All that can be known, given data of `total` examples."""
         rows = self.listed
         for ancestor in self.unlisted(rows):
-            settings = ancestor["config"]
-            pooled = settings.get("data.folds") or settings.get("data.task") == "rotated"
-            may_be_its_data = total is None or ancestor["total"] in (None, total)
-            if may_be_its_data and (pooled or not held_out):
+            if total is None or ancestor["total"] in (None, total):
                 rows = _recalled(ancestor, source, rows)
         return rows
 

@@ -1,5 +1,6 @@
 """A trained model, loaded from its run folder or a weights file."""
 
+import dataclasses
 import functools
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
@@ -13,15 +14,16 @@ from ml_collections import ConfigDict
 
 from widecaps_jax import compiled, devices, errors, files
 from widecaps_jax.config import build, values
-from widecaps_jax.data import Split, batches
+from widecaps_jax.data import Split, batches, recordings
+from widecaps_jax.data.inputs import Intake
 from widecaps_jax.layers import Output
 from widecaps_jax.log import caveat
 from widecaps_jax.models import variables as model_variables
 from widecaps_jax.models.variables import Variables
-from widecaps_jax.runs import own_code
+from widecaps_jax.runs import migrate, own_code
 from widecaps_jax.runs.data_info import DataInfo
 from widecaps_jax.targets import Answers
-from widecaps_jax.targets.base import Detail, Intake
+from widecaps_jax.targets.base import Detail
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -48,8 +50,8 @@ class Model:
 
     Attributes:
         class_names: The name of each column of `predict`: the classes, or the numbers.
-        image_shape: An example's sides and channels. Others are resized to it. With masks, it is
-            that of the windows in which an example of any size is read.
+        image_shape: An example's sides and channels. Other images are resized to it. Signals,
+            and images with masks, are read in windows of this shape, whatever their size.
         multilabel: Whether an image may have several classes, or none.
         variables: Flax's collections: `params`, `batch_stats`, and any that a module keeps.
         network: The Flax module, which takes normalised images.
@@ -82,17 +84,19 @@ class Model:
         )
         self.variables = variables or {}
         self.temperature = self.target.temperature(config.loss.name, temperature)
-        self.intake = Intake((info.image_shape, info.input_shape), info.scale, config.data.axes)
+        shapes = (info.image_shape, info.input_shape)
+        self.intake = Intake(shapes, info.scale, config.data.axes, info.resizes, info.rate)
         self.warns, self._has_warned = True, False
         # One batch size, so one compilation.
         trained_on = (config.train.batch_size or 64) // config.train.accumulation_steps  # That fit.
         self._batch = min(8 if np.prod(info.input_shape[:-1]) > 64 * 64 else 64, trained_on)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A pickle holds no table of examples, as a weights file holds none."""
+        """Unlike a weights file, a pickle remembers the examples that the model has seen."""
         state = (
             self.config.to_dict(),
             self.info.to_json(),
+            self.info.table,
             jax.device_get(self.variables),
             self.code,
         )
@@ -166,7 +170,12 @@ class Model:
         self, images: Any, labels: Any = None, mirror: bool = False
     ) -> Iterator[np.ndarray]:
         """From levels to logits, batch by batch."""
-        images = self.info.framed(images)
+        whole = recordings.by_windows(self._forward, self.info.input_shape, self.target.mean_logits)
+        return whole(self.info.framed(images))
+
+    def _forward(
+        self, images: Any, labels: Any = None, mirror: bool = False
+    ) -> Iterator[np.ndarray]:
         if self.warns and hasattr(images, "dtype"):
             warning = self.info.unlike_training(images)
             if warning and not self._has_warned:  # Once for a series of such batches.
@@ -185,13 +194,21 @@ class Model:
         """
         return self.target.predicted(self.forward, self.levels(images))
 
-    def _of_one_size(self, images: Any) -> Any:
-        levels = self.levels(images)
-        return np.stack([scan.levels for scan in levels]) if levels.dtype == object else levels
+    def of_one_size(self, levels: Any) -> Any:
+        """As one array, which the network takes as it is."""
+        if levels.dtype != object:
+            return levels
+        if self.target.NAME != "mask" and any(len(x.levels) != self.image_shape[0] for x in levels):
+            raise errors.UserError(
+                f"This takes signals of {self.image_shape[0]:,} samples. Cut these."
+            )
+        return np.stack([scan.levels for scan in levels])
 
     def logits(self, images: ArrayLike) -> np.ndarray:
         """The network's own outputs: for classes, `predict` before the softmax or sigmoid."""
-        return np.concatenate(list(self.forward(self._of_one_size(images))))
+        levels = self.levels(images)
+        levels = self.of_one_size(levels) if self.target.NAME == "mask" else levels
+        return np.concatenate(list(self.forward(levels)))
 
     def answers(self, examples: Split, detail: Detail = Detail.usual) -> Answers:
         """On labelled examples of a data set."""
@@ -236,7 +253,7 @@ class Model:
         and, past the first, `logit` and `coupling`. `.classes` is the last of them after `.gate`,
         and after the mean over any class windows.
         """
-        levels = self._of_one_size(images)
+        levels = self.of_one_size(self.levels(images))
         return devices.joined(list(self._batches(self._programs.outputs, levels)), len(levels))
 
     def decode(self, poses: ArrayLike, labels: ArrayLike | None = None) -> jax.Array:
@@ -259,4 +276,7 @@ class Model:
 
 
 def _unpickled(config: dict[str, Any], info: dict[str, Any], *rest: Any) -> Model:
-    return Model(values.updated(config, {}), DataInfo.from_json(info), *rest)
+    table, rest = (rest[0], rest[1:]) if len(rest) > 5 else (None, rest)
+    record = info if "resizes" in info else migrate.record({"config": config, **info}, 3)
+    known = dataclasses.replace(DataInfo.from_json(record), read_table=lambda: table)
+    return Model(values.updated(config, {}), known, *rest)

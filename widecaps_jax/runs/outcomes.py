@@ -38,7 +38,7 @@ def predictions_csv(target: Target, answers: Answers, **extra: Any) -> bytes | N
 def save(workdir: Path, name: str, split: Split, target: Target, answers: Answers) -> None:
     """Writes `predictions.csv` too."""
     arrays: Any = {"shown_rows": answers.shown_rows, "shown_images": answers.shown_images}
-    if split.images.dtype != object:
+    if split.images.dtype != object and "window" not in target.details:
         rows = np.random.default_rng(0).permutation(len(split))[:_SAMPLES]
         arrays["sample_images"] = split.images[rows]
     with files.atomic_path(workdir / _FILE) as scratch:

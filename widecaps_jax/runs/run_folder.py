@@ -16,8 +16,9 @@ from ml_collections import ConfigDict
 
 import widecaps_jax
 from widecaps_jax import errors, files, parts
-from widecaps_jax.config import schema, values
-from widecaps_jax.runs import checkpoints, example_table, frozen_backbone, migrate, own_code
+from widecaps_jax.config import adapt, schema, values
+from widecaps_jax.data import table as example_table
+from widecaps_jax.runs import checkpoints, frozen_backbone, migrate, own_code
 from widecaps_jax.runs.data_info import DataInfo
 
 FORMAT_VERSION = migrate.RUN_FORMATS[-1]
@@ -140,13 +141,19 @@ class RunFolder:
         return self.record().info if (self.path / "config.json").exists() else None
 
     def inherited(self, config: ConfigDict) -> ConfigDict:
-        """`config`, with what it leaves to the router or the backbone as this run has it."""
+        """`config`, with this run's values for what it leaves open."""
         if not (self.path / "config.json").exists():
             return config
         record = self.record()
         stored, asked = values.flatten(record.config), values.flatten(config)
-        keys = ("model.attention_gates", "model.vote_scale", "model.backbone_layout", *migrate.KEPT)
-        config = values.updated(config, {key: stored[key] for key in keys if asked[key] is None})
+        kept = (
+            *adapt.LEFT_TO_DATA,
+            "model.attention_gates",
+            "model.vote_scale",
+            "model.backbone_layout",
+        )
+        kept += migrate.kept_keys(record.info)
+        config = values.updated(config, {key: stored[key] for key in kept if asked[key] is None})
         if config.train.dtype == "auto":
             config.train.dtype = migrate.dtype_of(record.config)
         return migrate.with_vote_scale(config) if record.lacks_vote_scale else config

@@ -9,7 +9,7 @@ from widecaps_jax import compiled, errors
 from widecaps_jax.config import values
 from widecaps_jax.log import log
 from widecaps_jax.runs import datasets, outcomes
-from widecaps_jax.runs.data_info import SPLIT_RULES
+from widecaps_jax.runs.data_info import DataInfo
 from widecaps_jax.runs.run_folder import Result, RunFolder
 from widecaps_jax.targets import Answers
 from widecaps_jax.targets.classification.predictions import MOST_PROBABILITIES
@@ -27,7 +27,7 @@ def lives_in(workdir: Path) -> bool:
     return (_fold(workdir, 0).path / "config.json").exists()
 
 
-def _check(config: ConfigDict, workdir: Path) -> None:
+def _check(config: ConfigDict, like: DataInfo | None, workdir: Path) -> None:
     if config.train.stop_after_steps or not config.train.evaluate_test:
         raise errors.UserError(
             "Each fold must finish and be tested: unset train.stop_after_steps, and leave "
@@ -40,7 +40,7 @@ def _check(config: ConfigDict, workdir: Path) -> None:
             f"{workdir} holds a {held[0]} that is no cross-validation's. Choose another --workdir."
         )
     values.check_consistent(config)
-    _, info = datasets.load_for(config, stored=_fold(workdir, 0).info())
+    _, info = datasets.load_for(config, stored=_fold(workdir, 0).info(), like=like)
     if 1.5 * info.examples["test"] * len(info.class_names) > MOST_PROBABILITIES:
         raise errors.UserError(
             f"A fold of {info.examples['test']:,} images in {len(info.class_names):,} classes has "
@@ -48,18 +48,25 @@ def _check(config: ConfigDict, workdir: Path) -> None:
         )
 
 
+def _like_the_others(
+    config: ConfigDict, workdir: Path, count: int, fold: int = 0
+) -> tuple[ConfigDict, DataInfo | None]:
+    """What a config leaves to the data, such as the batch size, is settled by the first fold."""
+    folders = (_fold(workdir, i) for i in (fold, *range(count)))
+    first = next((folder for folder in folders if folder.info()), None)
+    return (first.inherited(config), first.info()) if first else (config, None)
+
+
 @compiled.sharing()
 def train(config: ConfigDict, workdir: Path) -> None:
     """Finished folds are skipped, and an unfinished one resumes."""
     count = config.data.folds or DEFAULT_FOLDS
-    first = next((_fold(workdir, i) for i in range(count) if _fold(workdir, i).info()), None)
-    config, begun = (first.inherited(config), first.info()) if first else (config, None)
     each = [values.updated(config, {"data.folds": count, "data.fold": i}) for i in range(count)]
-    _check(each[0], workdir)
-    rules = begun.split_rules if begun else SPLIT_RULES
+    _check(*_like_the_others(each[0], workdir, count), workdir)
     for fold, chosen in enumerate(each):
         log.info("Fold %d of %d.", fold + 1, count)
-        run.train(chosen, _fold(workdir, fold).path, split_rules=rules)
+        chosen, like = _like_the_others(chosen, workdir, count, fold)
+        run.train(chosen, _fold(workdir, fold).path, like=like)
 
 
 class Folds:
@@ -105,7 +112,7 @@ class Folds:
             if is_partial or key.endswith(("_low", "_high")) or key == "warnings":
                 continue
             if key in ("seen_examples", "left_out_examples"):
-                found[key] = int(self.sample(key).sum())
+                found[key] = None if np.isnan(total := self.sample(key).sum()) else int(total)
                 continue
             is_score = key.startswith(("test_", "validation_")) and key != "test_examples"
             if not is_score and all(result.get(key) == value for result in self.results):

@@ -45,7 +45,7 @@ def _each_fold(folds: crossval.Folds) -> Table:
 def _design(folds: crossval.Folds, pooled: Scores) -> str:
     grouping = ", with no groups given"
     if pooled["groups"]:
-        by = f" by {folds.config.data.group_by}" if folds.config.data.group_by else ""
+        by = f" by {folds.info.group_by}" if folds.info.group_by else ""
         grouping = f" in {pooled['groups']:,} groups{by}, each group in one fold"
     others = (folds.info.total or pooled["examples"]) - pooled["examples"]
     design = (
@@ -88,8 +88,8 @@ def write(workdir: Path) -> tuple[Result, str]:
         "warnings": warnings,
     }
     if content := outcomes.predictions_csv(folds.target, folds.pooled, fold=folds.fold_of_each):
-        files.write_output(workdir / outcomes.PREDICTIONS, content)
-    files.write_output(workdir / "result.json", f"{json.dumps(result, indent=2)}\n".encode())
+        files.write_bytes(workdir / outcomes.PREDICTIONS, content)
+    files.write_bytes(workdir / "result.json", f"{json.dumps(result, indent=2)}\n".encode())
     table, legend = _table(folds, whole.overall), " ".join([design, *whole.method])
     shown = typeset.write(workdir / "table", table, legend, warnings)
     if by_output := next(iter(whole.tables.values()), None):
@@ -107,5 +107,5 @@ def write(workdir: Path) -> tuple[Result, str]:
         curves=_learning(folds),
         config={k: v for k, v in values.flatten(folds.config).items() if k != "data.fold"},
     )
-    files.write_output(workdir / "report.html", html.encode(errors="replace"))
+    files.write_bytes(workdir / "report.html", html.encode(errors="replace"))
     return result, shown

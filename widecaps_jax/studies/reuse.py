@@ -1,5 +1,6 @@
 """Whether a sweep's stored rows are of the runs that it is now asked for."""
 
+import contextlib
 import dataclasses
 from collections.abc import Iterator
 from pathlib import Path
@@ -24,6 +25,7 @@ _CHANGES = {
     "start_digest": "other weights: train.init_from has changed",
     "backbone_digest": "other weights: model.backbone has changed",
 }
+_DATA = ("data_digest", "groups_digest", "classes_digest")
 
 
 def _group(keys: results.Row, names: list[str]) -> list[str]:
@@ -57,12 +59,18 @@ class _Checker:
     def __init__(self, workdir: Path, grows: bool) -> None:
         self._workdir, self._grows = workdir, grows
         self._read: dict[str, results.Row] = {}
+        self._infos: dict[str, DataInfo] = {}
+
+    def info(self, config: ConfigDict) -> DataInfo:
+        if (key := repr(values.flatten(config.data))) not in self._infos:
+            self._infos[key] = datasets.load_for(config)[1]
+        return self._infos[key]
 
     def inputs(self, config: ConfigDict) -> results.Row:
         """As they are now. Weights that are gone, and the Hub's, have no column."""
         source, backbone = config.train.init_from, config.model.backbone
         if (key := repr((values.flatten(config.data), source, backbone))) not in self._read:
-            info = datasets.load_for(config)[1]
+            info = self.info(config)
             info = dataclasses.replace(info, start_digest=source and lineage.start_digest(source))
             is_local = not source and Path(backbone).expanduser().is_dir()
             config = pretrained.with_layout(config, resumed=False, used=is_local)
@@ -72,7 +80,10 @@ class _Checker:
     def input_changes(self, row: results.Row, config: ConfigDict) -> Iterator[str]:
         """Where a row lacks a digest, its run's folder tells, if that is still there."""
         source, folder = config.data.path or config.data.name, self._workdir / "runs" / row["run"]
-        as_then = migrate.is_first_format(row) and not self._grows and RunFolder(folder).info()
+        as_then = migrate.is_older_row(row) and not self._grows and bool(RunFolder(folder).info())
+        if as_then and not migrate.is_first_format(row):
+            with contextlib.suppress(errors.UserError):  # The data may now be a question.
+                as_then = any(row.get(k) != x for k, x in self.inputs(config).items() if k in _DATA)
         now = self.inputs(config) if row.get("data_digest") and not as_then else {}
         for column, change in _CHANGES.items():
             if row.get(column) and now.get(column, row[column]) != row[column]:
@@ -115,19 +126,25 @@ class _Checker:
             yield from self.input_changes(row, peers[0].config)
 
 
-def _refuse_other_folds(rows: list[results.Row], cells: list[Cell], checker: _Checker) -> None:
-    """New runs would not get the grouped folds, or the lack of groups, of an earlier release."""
+def _refuse_other_rules(rows: list[results.Row], cells: list[Cell], checker: _Checker) -> None:
+    """New runs would not get the groups, the folds or the defaults of an earlier release."""
     done = {row["run"] for row in rows}
     pending = [cell.config for cell in cells if cell.name not in done]
-    pending = [config for config in pending if config.data.folds or config.data.group_by is None]
-    is_mixed = pending and not all(
-        row.get("shared_digest") or row.get("groups_digest") for row in rows
+    changed = []
+    for config in pending if any(map(migrate.is_older_row, rows)) else ():
+        changed += migrate.changed_defaults(config, checker.info(config).noun)
+    divided = [config for config in pending if config.data.folds or config.data.group_by is None]
+    is_mixed = not all(row.get("shared_digest") or row.get("groups_digest") for row in rows)
+    if divided and is_mixed and "groups_digest" in checker.inputs(divided[0]):
+        cause = "divided groups in another way"
+    elif changed:
+        cause = f"had another default for {changed[0]}"
+    else:
+        return
+    raise errors.UserError(
+        f"This sweep began with a release that {cause}, so new runs would not compare with its "
+        "rows. Choose another --workdir."
     )
-    if is_mixed and "groups_digest" in checker.inputs(pending[0]):
-        raise errors.UserError(
-            "This sweep began with a release that divided groups in another way, so new runs would "
-            "not compare with its rows. Choose another --workdir."
-        )
 
 
 def check_data(rows: list[results.Row], config: ConfigDict) -> None:
@@ -168,4 +185,4 @@ def check(cells: list[Cell], workdir: Path) -> None:
                 f"{path} has the run {row['run']} from {change}. "
                 "Undo the change, or choose another --workdir."
             )
-    _refuse_other_folds(rows, cells, checker)
+    _refuse_other_rules(rows, cells, checker)

@@ -113,6 +113,12 @@ def run_cells(
         build.router_of(cell.config)
         own_code.of_config(cell.config)
     reuse.check(search.settled(cells, workdir) if search else cells, workdir)
+    if not any((workdir / name).exists() for name in ("results.csv", "runs", "search")):
+        for path in [
+            *workdir.glob("table.*"),
+            *workdir.glob("plot.p*"),
+        ]:  # The sweep will own them.
+            files.check_replaceable(path)
     try:
         (workdir / "runs").mkdir(parents=True, exist_ok=True)
     except OSError as error:

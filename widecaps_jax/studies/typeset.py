@@ -86,8 +86,8 @@ def write(
     notes = [legend, *(f"Warning: {warning}" for warning in warnings)]
     shown = markdown(lines) + "".join(f"\n{text.to_markdown(note)}\n" for note in notes)
     comments = "".join(f"% {text.one_line(note)}\n" for note in notes)
-    files.write_output(stem.with_suffix(".md"), shown.encode())
-    files.write_output(stem.with_suffix(".tex"), f"{comments}{latex(lines, not_in_latex)}".encode())
+    files.write_bytes(stem.with_suffix(".md"), shown.encode())
+    files.write_bytes(stem.with_suffix(".tex"), f"{comments}{latex(lines, not_in_latex)}".encode())
     if sys.stdout.isatty():
         return terminal.table(lines, labels) + "".join(f"\n{text.one_line(x)}\n" for x in notes)
     return shown

@@ -3,8 +3,8 @@
 import dataclasses
 import enum
 import itertools
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
 import jax.numpy as jnp
 import jax.scipy.special
@@ -14,10 +14,9 @@ from jax import Array
 from ml_collections import ConfigDict
 
 from widecaps_jax import errors, parts, text
-from widecaps_jax.data import Dataset, Split, cache, decode, inputs, loading, preview
+from widecaps_jax.data import Dataset, Split, decode, inputs, predicting, preview, recordings
 from widecaps_jax.data.batches import TrainingBatches
-from widecaps_jax.data.options import ReadOptions
-from widecaps_jax.data.scale import Scale
+from widecaps_jax.data.inputs import Intake
 from widecaps_jax.recipes.augment import Augmentation
 from widecaps_jax.routing import Routed
 from widecaps_jax.routing.spec import RouterSpec
@@ -27,7 +26,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 SHOWN = 12  # Examples in a report.
-_CHUNK = 256
+_SHOWN_SAMPLES = 256  # Of a signal of any length.
 
 
 class Forward(Protocol):
@@ -47,14 +46,6 @@ class Detail(enum.IntEnum):
     all_outputs = 2  # However many there are.
 
 
-class Intake(NamedTuple):
-    """How a trained model takes stored values: shapes that need no resizing, and the scale."""
-
-    shapes: Sequence[tuple[int, ...]]
-    scale: Scale
-    axes: str | None
-
-
 @dataclasses.dataclass(frozen=True)
 class Target:
     """What is predicted, for one data set. A subclass fills in what raises `NotImplementedError`.
@@ -66,8 +57,6 @@ class Target:
         METRICS: Those of a whole set, the headline first. Each is a key of the scores.
         LOSSES: The built-in losses that suit it, the default first.
         OUTPUT: What an exported model calls its output.
-        READ_AS: Whether readers look for its labels as for a `"class"` or for a `"number"`.
-        labeller: From the labels that a reader found to the names and the labels of a `Dataset`.
     """
 
     names: Sequence[str]
@@ -77,32 +66,26 @@ class Target:
     METRICS: ClassVar[Mapping[str, Metric]]
     LOSSES: ClassVar[Sequence[str]]
     OUTPUT: ClassVar[str] = "probabilities"
-    READ_AS: ClassVar[str] = "class"
-    labeller: ClassVar[Callable[..., Any]]
 
     # Reading.
 
     @classmethod
-    def read(cls, path: str, wanted: cache.Wanted, options: ReadOptions, skip_bad: bool) -> Dataset:
-        options = cls._for_readers(options)
-        reading = loading.read(path, options)
-        dataset = loading.dataset_of(path, reading, wanted, skip_bad, options, cls.labeller)
-        return dataclasses.replace(dataset, target=cls.NAME)
-
-    @classmethod
-    def _for_readers(cls, options: ReadOptions) -> ReadOptions:
-        return dataclasses.replace(options, target=options.target and cls.READ_AS)
-
-    @classmethod
     def fitted(cls, dataset: Dataset, config: ConfigDict) -> "Target":
-        return cls(dataset.class_names)
+        return cls(dataset.class_names, cls.windows(dataset, config))
 
-    def read_other(self, path: str, intake: Intake, options: ReadOptions) -> loading.Examples:
-        """Further data, to evaluate a trained model on."""
-        options = self._for_readers(options)
-        reading = loading.read(path, options)
-        labeller = type(self).labeller
-        return loading.examples_of(path, reading, intake.shapes, intake.scale, options, labeller)
+    @staticmethod
+    def windows(dataset: Dataset, config: ConfigDict) -> dict[str, int]:
+        """The details of signals that are read in windows."""
+        size = decode.checked_size(config.data.patch_size) or dataset.patch_size
+        if dataset.noun == "signals":
+            return recordings.window_for(
+                dataset.train.images, decode.sides_for(size, 1)[0] if size else None
+            )
+        if size:
+            raise errors.UserError(
+                "data.patch_size is for signals and for masks. Use data.image_size."
+            )
+        return {}
 
     def matched(self, origin: str, names: list[str], labels: np.ndarray) -> np.ndarray:
         """Other data's labels, as this target has them."""
@@ -112,13 +95,12 @@ class Target:
         """The same, for labels that were passed in Python."""
         raise NotImplementedError
 
-    def as_text(self, labels: np.ndarray) -> np.ndarray:
-        """For the table of examples. Equal labels have equal texts."""
-        raise NotImplementedError
-
     def describe(self, dataset: Dataset) -> list[str]:
         """Lines about the labels, for the log and the report."""
-        return []
+        if "window" not in self.details:
+            return []
+        size = self.details["window"]
+        return [f"Windows of {size:,} samples; {self.repeats} of each signal in an epoch."]
 
     def warnings(self, dataset: Dataset) -> list[str]:
         return []
@@ -134,12 +116,15 @@ class Target:
     # Training.
 
     def input_shape(self, dataset: Dataset) -> tuple[int, ...]:
-        return dataset.image_shape
+        *sides, channels = dataset.image_shape
+        return (
+            (self.details["window"], channels) if "window" in self.details else (*sides, channels)
+        )
 
     @property
     def repeats(self) -> int:
         """How many times an epoch has each example."""
-        return 1
+        return self.details.get("repeats", 1)
 
     @property
     def most_batch(self) -> int:
@@ -148,7 +133,10 @@ class Target:
 
     def batches(self, split: Split, config: ConfigDict, share: slice) -> TrainingBatches:
         size, augment = config.train.batch_size, config.augment
-        return TrainingBatches(split, size, config.seed, augment.mixup, share, augment.cutmix)
+        given = (split, size, config.seed, augment.mixup, share, augment.cutmix, self.repeats)
+        if "window" in self.details:
+            return recordings.WindowBatches(*given, window=self.details["window"])
+        return TrainingBatches(*given)
 
     def on_device(self, augmentation: Augmentation) -> Augmentation:
         """What of the augmentation is left to the training step."""
@@ -209,8 +197,12 @@ class Target:
         """What the logits mean, for NumPy and for JAX."""
         raise NotImplementedError
 
+    def mean_logits(self, logits: np.ndarray) -> np.ndarray:
+        """Those whose outputs are the mean of these rows' outputs."""
+        return logits.mean(0)
+
     def levels(self, examples: Any, intake: Intake) -> Any:
-        return inputs.levels(examples, *intake)
+        return inputs.levels(examples, intake)
 
     def predicted(self, forward: Forward, levels: Any) -> Any:
         """What `Model.predict` gives."""
@@ -225,37 +217,32 @@ class Target:
 
     def predict_files(
         self,
-        forward: Forward,
-        intake: Intake,
-        paths: Mapping[str, str],
+        models: Sequence[tuple["Target", Forward, Intake]],
+        examples: Iterable[predicting.Example],
         out: str | None,
         top_k: int | None,
     ) -> Iterator[Sequence[str] | errors.UserError]:
-        """The rows that `predict` prints, and an error for each file that cannot be read.
-
-        `paths` gives each file's name below the folder that it was found in.
-        """
+        """The rows that `predict` prints of these models' mean, and an error for each bad file."""
         if out:
             raise errors.UserError("This model prints its answers. Save them with > FILE.csv.")
-        shape = intake.shapes[0]
-        items = (item for path in paths for item in inputs.items_in(path, shape, intake.axes))
-        while chunk := list(itertools.islice(items, _CHUNK)):
-            decoded = decode.decode_chunk([x for _, x in chunk], shape, intake.scale, intake.axes)
-            yield from (errors.UserError(f"cannot read {x}") for x in decoded.failures.values())
-            names = [name for i, (name, _) in enumerate(chunk) if i not in decoded.failures]
-            for name, outputs in zip(names, self.predicted(forward, decoded.pixels), strict=True):
+        copies = itertools.tee(examples, len(models))
+        chunks = (predicting.decoded(own, x[2]) for own, x in zip(copies, models, strict=True))
+        for chunk in zip(*chunks, strict=True):
+            names, _, failures = chunk[0]
+            yield from (errors.UserError(f"cannot read {failure}") for failure in failures)
+            each = (
+                target.predicted(forward, levels)
+                for (target, forward, _), (_, levels, _) in zip(models, chunk, strict=True)
+            )
+            for name, outputs in zip(names, np.mean([*each], 0) if names else (), strict=True):
                 yield from ([name, *row] for row in self.predicted_rows(outputs, top_k))
 
-    def files_as_levels(self, paths: Sequence[str], intake: Intake) -> tuple[list[str], Any]:
-        """The examples in a few files, with their names."""
-        shape = intake.shapes[0]
-        items = dict(item for path in paths for item in inputs.items_in(path, shape, intake.axes))
-        decoded = decode.decode_chunk(list(items.values()), shape, intake.scale, intake.axes)
-        if decoded.failures:
-            raise errors.UserError(
-                f"Cannot read {errors.listed(decoded.failures.values(), 20, '; ')}"
-            )
-        return list(items), decoded.pixels
+    def files_as_levels(self, examples: Sequence[predicting.Example], intake: Intake) -> Any:
+        """Of a few examples."""
+        _, levels, failures = next(predicting.decoded(examples, intake))
+        if failures:
+            raise errors.UserError(f"Cannot read {errors.listed(failures, 20, '; ')}")
+        return levels
 
     def drawn(self, forward: Forward, levels: Any) -> tuple[list[np.ndarray], str] | None:
         """If each answer is a picture by itself: those, and their legend."""
@@ -367,7 +354,11 @@ def described(split: Split) -> dict[str, np.ndarray]:
 
 def pictures(split: Split, rows: np.ndarray) -> np.ndarray:
     """These examples, as bytes. They may be features, which stand for images."""
-    return preview.as_bytes(getattr(split.images, "images", split.images)[rows])
+    images = getattr(split.images, "images", split.images)
+    if images.dtype != object:
+        length, *rest = images.shape[1:]
+        return preview.shown(images[rows], (min(length, recordings.LONGEST_WHOLE), *rest))
+    return preview.shown(images[rows], (_SHOWN_SAMPLES, images[0].levels.shape[1]))
 
 
 def group_count(answers: Answers) -> int | None:

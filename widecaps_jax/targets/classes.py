@@ -11,7 +11,8 @@ from jax import Array
 from ml_collections import ConfigDict
 
 from widecaps_jax import errors
-from widecaps_jax.data import Dataset, Split, classes, preview, splitting
+from widecaps_jax.data import Dataset, Split, preview, splitting
+from widecaps_jax.data.table import labels_as_text
 from widecaps_jax.log import caveat
 from widecaps_jax.routing import Routed
 from widecaps_jax.targets import base
@@ -61,7 +62,6 @@ class Classes(base.Target):
         "negative_log",
         "binary_cross_entropy",
     )
-    labeller = staticmethod(classes.indexed)
     several = False
 
     @classmethod
@@ -69,7 +69,9 @@ class Classes(base.Target):
         from widecaps_jax.targets.label_sets import LabelSets
 
         has_several = dataset.multilabel or config.data.task == "overlap"
-        return (LabelSets if has_several else Classes)(dataset.class_names)
+        return (LabelSets if has_several else Classes)(
+            dataset.class_names, cls.windows(dataset, config)
+        )
 
     def _places(self, origin: str, names: list[str], labels: np.ndarray) -> np.ndarray:
         index = {name: i for i, name in enumerate(self.names)}
@@ -105,10 +107,7 @@ class Classes(base.Target):
         return values[rows]
 
     def as_text(self, labels: np.ndarray) -> np.ndarray:
-        names = np.array(self.names, object)
-        if labels.ndim == 1:
-            return names[labels]
-        return np.array(["|".join(names[marks]) for marks in labels.astype(bool)], object)
+        return labels_as_text(labels, self.names)
 
     def counts(self, dataset: Dataset) -> dict[str, list[int]]:
         splits, count = dataset.splits.items(), len(self.names)
@@ -117,7 +116,10 @@ class Classes(base.Target):
     def describe(self, dataset: Dataset) -> list[str]:
         each = zip(self.names, *self.counts(dataset).values(), strict=True)
         listed = errors.listed((f"{name} {'/'.join(map(str, n))}" for name, *n in each), _LISTED)
-        return [f"{len(self.names)} classes ({'/'.join(dataset.splits)}): {listed}."]
+        return [
+            f"{len(self.names)} classes ({'/'.join(dataset.splits)}): {listed}.",
+            *super().describe(dataset),
+        ]
 
     def warnings(self, dataset: Dataset) -> list[str]:
         return list(scarcity.warnings(dataset))
@@ -166,6 +168,9 @@ class Classes(base.Target):
 
     def outputs(self, logits: Any) -> Any:
         return base.special_for(logits).softmax(logits, axis=-1)
+
+    def mean_logits(self, logits: np.ndarray) -> np.ndarray:
+        return scipy.special.logsumexp(scipy.special.log_softmax(logits, 1), 0)
 
     def predicted_header(self, calibrated: bool) -> Sequence[str]:
         return "label", "probability" if calibrated else "score"
@@ -241,7 +246,7 @@ class Classes(base.Target):
         outcome = (
             "the fold has no means over the classes" if is_fold else "the means leave them out"
         )
-        caveat(f"These classes have no test image, so {outcome}: {errors.listed(absent)}.")
+        caveat(f"These classes have no test example, so {outcome}: {errors.listed(absent)}.")
         return _without_class_means(result) if is_fold else result
 
     def of_fold(self, result: dict[str, Any], own: Answers, pooled: Answers) -> dict[str, Any]:

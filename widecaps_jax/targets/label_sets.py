@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import scipy.special
 from jax import Array
 from ml_collections import ConfigDict
 
@@ -41,7 +42,7 @@ class LabelSets(Classes):
         each = np.concatenate([split.labels.sum(1) for split in dataset.splits.values()])
         return [
             *super().describe(dataset),
-            f"Several labels an image: {(each == 0).sum():,} images have no class, "
+            f"Several labels an example: {(each == 0).sum():,} {dataset.noun} have no class, "
             f"{(each == 1).sum():,} have one, and {(each > 1).sum():,} have more.",
         ]
 
@@ -86,6 +87,12 @@ class LabelSets(Classes):
 
     def outputs(self, logits: Any) -> Any:
         return base.special_for(logits).expit(logits)
+
+    def mean_logits(self, logits: np.ndarray) -> np.ndarray:
+        present, absent = (
+            scipy.special.logsumexp(scipy.special.log_expit(x), 0) for x in (logits, -logits)
+        )
+        return present - absent
 
     def evidence(self, logits: np.ndarray, output: int) -> np.ndarray:
         return logits[:, output]

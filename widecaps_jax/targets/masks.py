@@ -1,10 +1,11 @@
 """A class for each pixel of an image, or each voxel of a volume."""
 
+import contextlib
 import dataclasses
 import functools
 import math
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,21 +16,10 @@ from jax import Array
 from ml_collections import ConfigDict
 
 from widecaps_jax import errors, files
-from widecaps_jax.data import (
-    Dataset,
-    Split,
-    cache,
-    decode,
-    hashes,
-    image_files,
-    loading,
-    masks,
-    preview,
-)
+from widecaps_jax.data import Dataset, Split, decode, predicting, preview
 from widecaps_jax.data.dataset import Scan, ragged
 from widecaps_jax.data.masks import patches, scans
 from widecaps_jax.data.masks.coding import Coding
-from widecaps_jax.data.options import ReadOptions
 from widecaps_jax.data.scale import Levels
 from widecaps_jax.recipes.augment import Augmentation
 from widecaps_jax.routing import Routed
@@ -40,12 +30,33 @@ from widecaps_jax.targets.classes import balanced, checked_weights
 
 _MULTIPLE = 8  # Of a patch's sides: the networks halve them three times.
 _MOST_PIXELS = {1: 4096, 2: 96**2, 3: 48**3}  # Of a patch, by rank.
-_MOST_REPEATS, _BATCH_PIXELS = 64, 8 * 96**2
+_MOST_REPEATS, _FEWEST_STEPS, _BATCH_PIXELS = 64, 20, 8 * 96**2
 _OVERLAPS = {
     "dice": Metric("Dice"),
     "iou": Metric("IoU"),
     "hausdorff_95": Metric("95% Hausdorff distance", ".2f", -1),
 }
+
+
+_OF_A_SCENE = {
+    "overall_accuracy": Metric("Overall accuracy", ".1%"),
+    "average_accuracy": Metric("Average accuracy", ".1%"),
+    "kappa": Metric("Cohen's kappa"),
+}
+
+
+@contextlib.contextmanager
+def _named(name: str) -> Iterator[None]:
+    try:
+        yield
+    except errors.UserError:
+        raise
+    except ValueError as error:
+        raise errors.UserError(f"Cannot use {name}: {error}.") from error
+
+
+def _batch_for(size: Sequence[int]) -> int:
+    return int(np.clip(_BATCH_PIXELS // math.prod(size), 2, 16))
 
 
 def _patch_size(grid: np.ndarray) -> tuple[int, ...]:
@@ -64,11 +75,27 @@ def _means(answers: Answers, rows: np.ndarray) -> dict[str, np.ndarray]:
     return found | {"pixel_accuracy": np.append(each["dice"] * np.nan, accuracy)}
 
 
+def _of_scene(answers: Answers, rows: np.ndarray) -> dict[str, np.ndarray]:
+    """The same, over all pixels of these blocks together."""
+    both, true, given = answers["areas"][rows].sum(0).T.astype(float)
+    pixels, right = (answers[name][rows].sum() for name in ("pixels", "right_pixels"))
+    each = {"dice": 2 * both / (true + given), "iou": both / (true + given - both)}
+    each |= {"hausdorff_95": both * np.nan, "average_accuracy": both / true}
+    # Any background makes one class more.
+    chance = (true @ given + (pixels - true.sum()) * (pixels - given.sum())) / pixels**2
+    whole = {"overall_accuracy": right / pixels, "kappa": (right / pixels - chance) / (1 - chance)}
+    found = {name: np.append(x, np.nanmean(x)) for name, x in each.items()}
+    if background := pixels - true.sum():
+        recalls = np.append(each["average_accuracy"], (right - both.sum()) / background)
+        found["average_accuracy"][-1] = np.nanmean(recalls)
+    return found | {name: np.append(both * np.nan, x) for name, x in whole.items()}
+
+
 class Masks(base.Target):
     """The network sees patches of one size and spacing, and gives logits for each pixel."""
 
     NAME = "mask"
-    METRICS = _OVERLAPS | {"pixel_accuracy": Metric("Pixel accuracy", ".1%")}
+    METRICS = _OVERLAPS | {"pixel_accuracy": Metric("Pixel accuracy", ".1%")} | _OF_A_SCENE
     LOSSES = ("dice_cross_entropy", "cross_entropy")
 
     @property
@@ -77,47 +104,42 @@ class Masks(base.Target):
 
     @property
     def patch(self) -> patches.Patch:
-        return patches.Patch(tuple(self.details["patch"]), tuple(self.details["spacing"]))
+        size, spacing = (tuple(self.details[key]) for key in ("patch", "spacing"))
+        return patches.Patch(size, spacing, self.details["units"])
 
     @property
     def first(self) -> int:
-        """The first class that is scored. The background, of the value 0, is not."""
-        return int(self.coding.values[0] == 0)
+        """The first class that is drawn. The background is not."""
+        return int(self.coding.has_background)
 
-    @classmethod
-    def read(cls, path: str, wanted: cache.Wanted, options: ReadOptions, skip_bad: bool) -> Dataset:
-        return loading.with_masks(path, wanted, options)
+    @property
+    def scored(self) -> Mapping[str, Sequence[int]]:
+        """The classes that count in each score, by its name."""
+        each = list(enumerate(self.names))[self.first :]
+        return self.coding.regions or {name: [i] for i, name in each}
 
     @classmethod
     def fitted(cls, dataset: Dataset, config: ConfigDict) -> base.Target:
         """Patches have the median spacing. An epoch has about as many as cover the examples."""
-        examples = dataset.train.images[:]
-        spacing = np.median([scan.spacing for scan in examples], 0)
-        grids = np.array([np.multiply(x.levels.shape[:-1], x.spacing) for x in examples]) / spacing
-        size = decode.checked_size(config.data.patch_size)
-        size = (
-            decode.sides_for(size, len(spacing))
-            if size
-            else _patch_size(np.median(grids, 0).round())
-        )
+        examples, rank = dataset.train.images[:], len(dataset.image_shape) - 1
+        stated = [scan.spacing for scan in examples if scan.spacing]
+        spacing = np.median(stated or [(1.0,) * rank], 0)
+        usual = patches.Patch((1,) * rank, tuple(spacing.tolist()))
+        for split in dataset.splits.values():
+            for name, scan in zip(split.names, split.images[:], strict=True):
+                with _named(name):
+                    usual.steps_in(scan)
+        extents = [np.multiply(x.levels.shape[:-1], x.spacing or spacing) for x in examples]
+        grids = np.array(extents) / spacing
+        size = decode.checked_size(config.data.patch_size) or dataset.patch_size
+        size = decode.sides_for(size, rank) if size else _patch_size(np.median(grids, 0).round())
         repeats = min(grids.prod(1).mean() // math.prod(size), _MOST_REPEATS)
+        batch = config.train.batch_size or _batch_for(size)
+        fewest = batch * _FEWEST_STEPS if config.train.epochs is None else max(batch, 16)
         details = {"coding": dict(dataset.coding), "patch": list(size), "spacing": spacing.tolist()}
-        fewest = math.ceil((config.train.batch_size or 16) / len(examples))
-        return cls(dataset.class_names, details | {"repeats": int(max(repeats, fewest))})
-
-    def read_other(self, path: str, intake: base.Intake, options: ReadOptions) -> loading.Examples:
-        wanted = cache.Wanted(channels=intake.shapes[0][-1], known=intake.scale)
-        ungrouped = dataclasses.replace(options, group_by="")
-        found = (
-            dataset := masks.read(loading.existing(path), wanted, ungrouped, self.coding)
-        ).splits
-        held = found.get("test") or found.get("validation")
-        if (held or found["train"]).labels[0].ndim != len(self.patch.size):
-            raise errors.UserError(f"{path} does not have the model's number of axes.")
-        total = sum(map(len, found.values()))
-        return loading.Examples(
-            [*self.names], held or found["train"], bool(held), total, dataset.format, dataset.notes
-        )
+        details |= {"units": [1] if stated else []}
+        details["repeats"] = int(max(repeats, math.ceil(fewest / len(examples))))
+        return cls(dataset.class_names, details)
 
     def matched(self, origin: str, names: list[str], labels: np.ndarray) -> np.ndarray:
         return labels
@@ -127,10 +149,6 @@ class Masks(base.Target):
         if np.dtype(object) == getattr(labels, "dtype", None) and labels[0].dtype == np.int16:
             return labels
         return ragged([self.coding.indices(np.asarray(x), f"y[{i}]") for i, x in enumerate(labels)])
-
-    def as_text(self, labels: np.ndarray) -> np.ndarray:
-        found = hashes.of_bytes(map(np.ascontiguousarray, labels))
-        return np.array([f"mask {x:016x}" for x in found.tolist()], object)
 
     def _pixels(self, split: Split) -> np.ndarray:
         """`[examples, classes]`."""
@@ -145,7 +163,7 @@ class Masks(base.Target):
         shares = (
             f"{name} {n / pixels.sum():.1%}" for name, n in zip(self.names, pixels, strict=True)
         )
-        size, spacing = ("×".join(f"{x:.3g}" for x in sides) for sides in self.patch)
+        size, spacing = ("×".join(f"{x:.3g}" for x in sides) for sides in self.patch[:2])
         return [
             f"{len(self.names)} classes, by their share of the training pixels: "
             f"{errors.listed(shares, 30)}.",
@@ -179,12 +197,8 @@ class Masks(base.Target):
         return (*self.patch.size, dataset.image_shape[-1])
 
     @property
-    def repeats(self) -> int:
-        return self.details["repeats"]
-
-    @property
     def most_batch(self) -> int:
-        return int(np.clip(_BATCH_PIXELS // math.prod(self.patch.size), 2, 16))
+        return _batch_for(self.patch.size)
 
     def batches(self, split: Split, config: ConfigDict, share: slice) -> base.TrainingBatches:
         moves = patches.Moves(*(config.augment[key] for key in patches.Moves._fields))
@@ -253,7 +267,8 @@ class Masks(base.Target):
     def _scan(self, stored: scans.Stored, intake: base.Intake) -> Scan:
         values = scans.for_model(stored.values, intake.shapes[0], stored.is_bare)
         levels = values if isinstance(values, Levels) else intake.scale.levels(values)
-        return Scan(levels, stored.spacing or self.patch.spacing)
+        self.patch.steps_in(scan := Scan(levels, stored.spacing))
+        return scan
 
     def levels(self, examples: Any, intake: base.Intake) -> np.ndarray:
         """Arrays are taken to have the spacing of the patches."""
@@ -284,59 +299,80 @@ class Masks(base.Target):
     def predicted_header(self, calibrated: bool) -> Sequence[str]:
         return ("mask",)
 
-    def read_file(self, path: str, intake: base.Intake) -> tuple[scans.Stored, Scan]:
-        try:
-            return (stored := scans.read(path)), self._scan(stored, intake)
-        except errors.UserError:
-            raise
-        except ValueError as error:
-            raise errors.UserError(f"Cannot use {path}: {error}.") from error
+    def _examples(self, examples: Iterable[predicting.Example]) -> list[predicting.Example]:
+        channels = self.coding.channels
+        return list(predicting.joined_channels(examples, channels) if channels else examples)
 
-    def files_as_levels(self, paths: Sequence[str], intake: base.Intake) -> tuple[list[str], Any]:
-        return list(paths), ragged([self.read_file(path, intake)[1] for path in paths])
+    def files_as_levels(self, examples: Sequence[predicting.Example], intake: base.Intake) -> Any:
+        found = []
+        for example in self._examples(examples):
+            with _named(example.name):
+                found.append(self._scan(scans.read(example.item), intake))
+        return ragged(found)
 
     def drawn(self, forward: base.Forward, levels: Any) -> tuple[list[np.ndarray], str]:
         pictures = [overlap.outlined(x, [self.segmented(forward, x)], self.first) for x in levels]
         return pictures, self.legend
 
+    def _mean_mask(self, models: Sequence[Any], stored: scans.Stored) -> np.ndarray:
+        (_, forward, intake), *others = models
+        if not others:
+            return self.segmented(forward, self._scan(stored, intake))
+        total: Any = 0
+        for target, forward, intake in models:
+            windows = patches.Windows(target._scan(stored, intake), target.patch)
+            total += windows.filled(map(self.outputs, forward(windows)), len(self.names))
+        return total.argmax(-1)
+
     def predict_files(
         self,
-        forward: base.Forward,
-        intake: base.Intake,
-        paths: Mapping[str, str],
+        models: Sequence[tuple[base.Target, base.Forward, base.Intake]],
+        examples: Iterable[predicting.Example],
         out: str | None,
         top_k: int | None,
     ) -> Iterator[Sequence[str] | errors.UserError]:
         if not out or top_k:
             raise errors.UserError("This model writes masks. Give it --out=FOLDER, and no --top_k.")
         owners: dict[str, str] = {}
-        for path, name in paths.items():
-            if (other := owners.setdefault(image_files.stem(name).casefold(), path)) != path:
+        for name, stem, _ in (examples := self._examples(examples)):
+            if (other := owners.setdefault(stem.casefold(), name)) != name:
                 raise errors.UserError(
-                    f"The masks of {other} and {path} would have one name. Predict them apart."
+                    f"The masks of {other} and {name} would have one name. Predict them apart."
                 )
-        for path, name in paths.items():
+            for suffix in scans.SUFFIXES:  # Before the first is written.
+                files.check_replaceable(Path(out, stem + suffix))
+        for name, stem, item in examples:
             try:
-                stored, scan = self.read_file(path, intake)
+                with _named(name):
+                    mask = self._values(self._mean_mask(models, stored := scans.read(item)))
             except errors.UserError as error:
                 yield error
                 continue
-            mask = self._values(self.segmented(forward, scan))
             suffix, content = scans.encoded(mask, stored, self.coding.palette)
-            files.write_output(written := Path(out, image_files.stem(name) + suffix), content)
-            yield path, str(written)
+            files.write_output(written := Path(out, stem + suffix), content)
+            yield name, str(written)
 
     def answers(
         self, forward: base.Forward, split: Split, calibrated: bool, detail: base.Detail
     ) -> Answers:
         """Distances and pictures take time, and are left out of validation."""
-        classes, rows, whole = range(self.first, len(self.names)), [], detail >= base.Detail.usual
-        for scan, truth in zip(split.images[:], split.labels, strict=True):
-            mask = self.segmented(forward, scan)
-            measures = overlap.measured(truth, mask, classes, scan.spacing if whole else None)
-            rows.append((*measures, np.count_nonzero(mask == truth), np.count_nonzero(truth >= 0)))
-        names = (*_OVERLAPS, "right_pixels", "pixels")
+        rows, whole = [], detail >= base.Detail.usual
+        for name, scan, truth in zip(split.names, split.images[:], split.labels, strict=True):
+            with _named(name):
+                mask = self.segmented(forward, scan)
+            spacing = scan.spacing or (1.0,) * truth.ndim
+            measures, areas = overlap.measured(
+                truth,
+                mask,
+                [*self.scored.values()],
+                spacing if whole and not scan.is_block else None,
+            )
+            right, labelled = np.count_nonzero(mask == truth), np.count_nonzero(truth >= 0)
+            rows.append((*measures, right, labelled, areas))
+        names = (*_OVERLAPS, "right_pixels", "pixels", "areas")
         columns = dict(zip(names, map(np.array, zip(*rows, strict=True)), strict=True))
+        if not split.images[0].is_block:
+            del columns["areas"]
         shown = np.array(list(self._ranked(columns["dice"]).values()) if whole else [], int)
         pictures = [
             overlap.outlined(scan, [truth, self.segmented(forward, scan)], self.first)
@@ -355,14 +391,18 @@ class Masks(base.Target):
         return {"best": order[-1], "median": order[len(order) // 2], "worst": order[0]}
 
     def score(self, answers: Answers, config: ConfigDict, intervals: bool = True) -> Scores:
-        of_rows = functools.partial(_means, answers)
+        of_rows = functools.partial(_of_scene if "areas" in answers.columns else _means, answers)
         with warnings.catch_warnings(action="ignore"):  # A class may be in no example.
             values = of_rows(np.arange(len(answers)))
             ends = jackknife.intervals(of_rows, len(answers), answers.groups) if intervals else {}
-        ends = {k: x.clip(0, None if k == "hausdorff_95" else 1) for k, x in ends.items()}
-        scores = jackknife.as_scores(values, ends, self.names[self.first :], "classes")
+        ends = {
+            k: x.clip(-1 if k == "kappa" else 0, None if k == "hausdorff_95" else 1)
+            for k, x in ends.items()
+        }
+        scores = jackknife.as_scores(values, ends, [*self.scored], "classes")
         for entry in scores["classes"]:
-            del entry["pixel_accuracy"]
+            for name in ("pixel_accuracy", "overall_accuracy", "kappa"):
+                entry.pop(name, None)
         return scores | {"examples": len(answers), "groups": base.group_count(answers)}
 
     def as_result(self, scores: Scores, prefix: str) -> dict[str, Any]:
@@ -372,11 +412,13 @@ class Masks(base.Target):
     def csv_columns(self, answers: Answers) -> dict[str, Any]:
         return {
             f"{metric}_{name}": answers[metric][:, i]
-            for i, name in enumerate(self.names[self.first :])
+            for i, name in enumerate(self.scored)
             for metric in _OVERLAPS
         }
 
     def method(self, scores: Scores) -> list[str]:
+        if "kappa" in scores:
+            return ["Each metric is over all test pixels. Intervals leave out one block at a time."]
         return [
             "Each metric is a class's mean over the examples, and then the mean over the classes"
             f"{' other than the background' * self.first}. An example counts for a class that it "

@@ -1,7 +1,7 @@
 """One or several numbers for each example, on any scale."""
 
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import jax.numpy as jnp
@@ -10,7 +10,7 @@ from jax import Array
 from ml_collections import ConfigDict
 
 from widecaps_jax import errors, layers
-from widecaps_jax.data import Dataset, Split, numbers, preview
+from widecaps_jax.data import Dataset, Split, preview
 from widecaps_jax.routing.spec import RouterSpec
 from widecaps_jax.targets import base, jackknife
 from widecaps_jax.targets.answers import Answers, Metric, Scores, Table, Tile
@@ -33,7 +33,7 @@ def _measured(labels: np.ndarray, predicted: np.ndarray, rows: np.ndarray) -> di
 class Numbers(base.Target):
     """The network predicts each number less its training mean, in units of its deviation."""
 
-    NAME = READ_AS = "number"
+    NAME = "number"
     METRICS: ClassVar = {
         "mae": Metric("MAE", ".4g", -1),
         "rmse": Metric("RMSE", ".4g", -1),
@@ -41,13 +41,12 @@ class Numbers(base.Target):
     }
     LOSSES = ("squared_error", "absolute_error")
     OUTPUT = "numbers"
-    labeller = staticmethod(numbers.read)
 
     @classmethod
     def fitted(cls, dataset: Dataset, config: ConfigDict) -> base.Target:
         mean, std = dataset.train.labels.mean(0), dataset.train.labels.std(0)
         details = {"mean": mean.tolist(), "std": np.where(std > 0, std, 1).tolist()}
-        return cls(dataset.class_names, details)
+        return cls(dataset.class_names, details | cls.windows(dataset, config))
 
     def matched(self, origin: str, names: list[str], labels: np.ndarray) -> np.ndarray:
         if set(names) >= set(self.names):
@@ -65,18 +64,22 @@ class Numbers(base.Target):
             raise errors.UserError("y has numbers that are missing or not finite.")
         return self.matched("y", [""] * values.shape[1], values)
 
-    def as_text(self, labels: np.ndarray) -> np.ndarray:
-        return np.array([" ".join(map(repr, row)) for row in labels.tolist()], object)
-
     def describe(self, dataset: Dataset) -> list[str]:
-        each = zip(self.names, dataset.train.labels.T, strict=True)
-        ranges = (f"{name} from {x.min():g} to {x.max():g}" for name, x in each)
-        return [f"Numbers in training: {errors.listed(ranges, 10)}."]
+        ends = (
+            self.spelt(x, 4) for x in (dataset.train.labels.min(0), dataset.train.labels.max(0))
+        )
+        ranges = map("{} from {} to {}".format, self.names, *ends)
+        return [f"Numbers in training: {errors.listed(ranges, 10)}.", *super().describe(dataset)]
+
+    def spelt(self, numbers: Iterable[float], digits: int) -> list[str]:
+        """With so many digits of what varies, however far that lies from 0."""
+        shared = np.log10(np.abs(self.details["mean"]) / self.details["std"] + 1).astype(int)
+        return [f"{x:.{min(digits + n, 17)}g}" for x, n in zip(numbers, shared, strict=False)]
 
     def preview(self, dataset: Dataset) -> tuple[preview.Preview, Sequence[str]]:
         starts = np.unique(np.quantile(dataset.train.labels[:, 0], np.arange(_RANGES) / _RANGES))
         shown = preview.of(dataset, lambda labels: np.digitize(labels[:, 0], starts[1:]))
-        return shown, [f"{self.names[0]} from {start:.4g}" for start in starts]
+        return shown, [f"{self.names[0]} from {self.spelt([start], 4)[0]}" for start in starts]
 
     def network_fields(self, router: RouterSpec | None, own_loss: str | None) -> dict[str, Any]:
         return {"readout": layers.Readout()}
@@ -101,14 +104,14 @@ class Numbers(base.Target):
         return self.names
 
     def predicted_rows(self, outputs: np.ndarray, top_k: int | None) -> Iterator[Sequence[str]]:
-        yield [f"{x:.9g}" for x in outputs]
+        yield self.spelt(outputs, 9)
 
     def evidence(self, logits: np.ndarray, output: int) -> np.ndarray:
         return self.outputs(logits)[:, output]
 
     def explained(self, logits: np.ndarray, calibrated: bool) -> tuple[list[dict[int, str]], str]:
         rows = self.outputs(logits)[:, :_MOST_PLOTS]
-        return [{i: f"{x:.4g}" for i, x in enumerate(row)} for row in rows], "fall if hidden"
+        return [dict(enumerate(self.spelt(row, 4))) for row in rows], "fall if hidden"
 
     def answers(
         self, forward: base.Forward, split: Split, calibrated: bool, detail: base.Detail
@@ -160,7 +163,7 @@ class Numbers(base.Target):
 
     def tiles(self, answers: Answers) -> tuple[str, list[Tile]]:
         def said(column: str, row: int) -> str:
-            return errors.listed((f"{x:.4g}" for x in answers[column][row]), 3)
+            return errors.listed(self.spelt(answers[column][row], 4), 3)
 
         order = np.argsort(-self._errors(answers)[answers.shown_rows], kind="stable")[: base.SHOWN]
         return "Largest errors", [

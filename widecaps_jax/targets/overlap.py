@@ -1,5 +1,6 @@
 """How well a predicted mask overlaps the true one, and a picture of both."""
 
+import functools
 from collections.abc import Sequence
 
 import numpy as np
@@ -35,21 +36,26 @@ def hausdorff_95(a: np.ndarray, b: np.ndarray, spacing: Sequence[float]) -> floa
 def measured(
     truth: np.ndarray,
     predicted: np.ndarray,
-    classes: Sequence[int],
+    regions: Sequence[Sequence[int]],
     spacing: Sequence[float] | None,
-) -> np.ndarray:
-    """Dice, IoU and the 95% Hausdorff distance, `[3, classes]`, over the labelled pixels.
+) -> tuple[np.ndarray, np.ndarray]:
+    """Dice, IoU and the 95% Hausdorff distance, `[3, regions]`, over the labelled pixels; and the
+    pixels in both masks, in the true one and in the predicted one, `[regions, 3]`.
 
-    A class that is in neither mask has NaN. Without a `spacing`, so have the distances.
+    A region is a set of classes. One that is in neither mask has NaN, and so have all distances
+    without a `spacing`.
     """
-    found, labelled = np.full((3, len(classes)), np.nan), truth >= 0
-    for i, label in enumerate(classes):
-        a, b = truth == label, (predicted == label) & labelled
-        both, total = np.count_nonzero(a & b), np.count_nonzero(a) + np.count_nonzero(b)
-        if total:
+    found, areas = np.full((3, len(regions)), np.nan), np.zeros((len(regions), 3), int)
+    for i, classes in enumerate(regions):
+        a, b = (
+            functools.reduce(np.logical_or, (x == c for c in classes)) for x in (truth, predicted)
+        )
+        b &= truth >= 0
+        both, true, given = areas[i] = [*map(np.count_nonzero, (a & b, a, b))]
+        if total := true + given:
             distance = hausdorff_95(a, b, spacing) if spacing else np.nan
             found[:, i] = 2 * both / total, both / (total - both), distance
-    return found
+    return found, areas
 
 
 def _plane(scan: Scan, masks: Sequence[np.ndarray]) -> tuple[list[np.ndarray], np.ndarray]:
@@ -57,7 +63,7 @@ def _plane(scan: Scan, masks: Sequence[np.ndarray]) -> tuple[list[np.ndarray], n
 
     Of a volume, that is the slice with the most foreground.
     """
-    arrays, extent = [scan.levels, *masks], np.multiply(masks[0].shape, scan.spacing)
+    arrays, extent = [scan.levels, *masks], np.multiply(masks[0].shape, scan.spacing or 1)
     if len(extent) == 1:
         return [x[None] for x in arrays], np.array([extent[0] / 8, extent[0]])
     if len(extent) == 2:

@@ -11,14 +11,15 @@ from widecaps_jax import errors, parts
 from widecaps_jax.config import adapt, build, recipes, schema, values
 from widecaps_jax.data import Dataset, loading, scale
 from widecaps_jax.data.given import checked
+from widecaps_jax.data.roles import groups
 from widecaps_jax.layers import Output
-from widecaps_jax.log import caveat
+from widecaps_jax.log import caveat, log
 from widecaps_jax.models import variables
 from widecaps_jax.models.own import OwnNetwork
 from widecaps_jax.recipes.recipe import Recipe
 from widecaps_jax.routing.spec import RouterSpec
 from widecaps_jax.runs import datasets, frozen_backbone, lineage, own_code, seen
-from widecaps_jax.runs.data_info import SPLIT_RULES, DataInfo
+from widecaps_jax.runs.data_info import DataInfo
 from widecaps_jax.runs.loading import read
 from widecaps_jax.targets import Target
 from widecaps_jax.training import memory, pretrained
@@ -34,7 +35,7 @@ class Experiment:
     code: own_code.CodeByKey
     output_shapes: Output
     variable_shapes: variables.Variables
-    counts: dict[str, int] = dataclasses.field(default_factory=dict)  # Of doubtful examples.
+    counts: dict[str, int | None] = dataclasses.field(default_factory=dict)  # Of doubtful examples.
     has_router: bool = True  # Whether `model.routing` is in use.
 
     @property
@@ -137,19 +138,25 @@ def _check_selection(config: ConfigDict, dataset: Dataset, target: Target) -> No
 
 
 def _data(
-    config: ConfigDict, download: bool, stored: DataInfo | None, given: Dataset | None, rules: int
+    config: ConfigDict,
+    download: bool,
+    stored: DataInfo | None,
+    given: Dataset | None,
+    like: DataInfo | None,
 ) -> tuple[Dataset, DataInfo]:
     earlier, start = _origin(config, stored)
     inherited = earlier.inherited(config)
     if given is None:
-        dataset, info = datasets.load_for(config, download, stored, inherited, rules)
+        dataset, info = datasets.load_for(config, download, stored, inherited, like)
     else:
         given = checked(
             _for_target(given, config), scale.checked_window(config.data.window), config.data.axes
         )
         if config.train.evaluate_test:
+            given = groups.regrouped(given, config.data.group_by)
             given = loading.with_test_split(given, "The dataset")
-        dataset, info = datasets.prepared(given, config, stored, inherited, rules)
+            groups.refuse_leaks(given, not given.is_given("test"), bool(config.data.folds))
+        dataset, info = datasets.prepared(given, config, stored, inherited, like)
     return dataset, dataclasses.replace(info, ancestors=earlier.ancestors, start_digest=start)
 
 
@@ -160,7 +167,7 @@ def prepare(
     stored: DataInfo | None = None,
     dataset: Dataset | None = None,
     network: nn.Module | None = None,
-    split_rules: int = SPLIT_RULES,
+    like: DataInfo | None = None,
 ) -> Experiment:
     """Raises `UserError` for anything that would stop the run, the quickest checks first."""
     config = values.updated(
@@ -176,13 +183,17 @@ def prepare(
     config = pretrained.with_layout(config, resumed=stored is not None, used=network is None)
     if config.data.path:
         config.data.path = loading.absolute(config.data.path)
-    dataset, info = _data(config, download, stored, dataset, split_rules)
+    dataset, info = _data(config, download, stored, dataset, like)
     assert info.table is not None
-    target, (counts, doubts) = info.target, info.table.doubts()
+    target, (doubtful, doubts) = info.target, info.table.doubts()
+    counts = dict[str, int | None](doubtful)
     for doubt in doubts:
         caveat(doubt)
     if config.train.evaluate_test:
         scored = seen.of_test_split(dataset, info, config)
+        if lineage.Lineage(info.ancestors or []).unlisted(info.table):
+            log.info("Of train.init_from: %s", seen.UNKNOWN)
+            scored = scored._replace(seen=None)
         dataset, counts = dataclasses.replace(dataset, test=scored.examples), counts | scored.counts
     info = pretrained.normalized_as_backbone(config, info)
     config = adapt.adapted(

@@ -11,7 +11,7 @@ import jax
 import numpy as np
 
 from widecaps_jax import devices, errors
-from widecaps_jax.data import batches
+from widecaps_jax.data import batches, recordings
 from widecaps_jax.models.variables import Variables
 from widecaps_jax.runs import checkpoints
 from widecaps_jax.runs.metrics_log import Line, MetricsLog
@@ -82,7 +82,8 @@ class Loop:
                     losses.append(each)
                 yield logits / temperature
 
-        return forward
+        info = self._experiment.info
+        return recordings.by_windows(forward, info.input_shape, info.target.mean_logits)
 
     @property
     def selected_step(self) -> int:

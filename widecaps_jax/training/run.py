@@ -11,7 +11,7 @@ from widecaps_jax import devices, errors, files
 from widecaps_jax.data import Dataset, description
 from widecaps_jax.log import caveat, caveats, log
 from widecaps_jax.runs import checkpoints, stored_preview
-from widecaps_jax.runs.data_info import SPLIT_RULES
+from widecaps_jax.runs.data_info import DataInfo
 from widecaps_jax.runs.metrics_log import read_lines
 from widecaps_jax.runs.run_folder import Result, RunFolder
 from widecaps_jax.training.experiment import Experiment, prepare
@@ -145,9 +145,9 @@ def train(
     workdir: files.PathLike,
     dataset: Dataset | None = None,
     network: nn.Module | None = None,
-    split_rules: int = SPLIT_RULES,
+    like: DataInfo | None = None,
 ) -> Result:
-    """`split_rules` is for a new fold, whose splits must go with those of the earlier folds."""
+    """A new fold reads and divides its data `like` an earlier one."""
     folder = RunFolder(workdir)
     with caveats() as warnings:
         experiment = prepare(
@@ -155,6 +155,6 @@ def train(
             stored=folder.info(),
             dataset=dataset,
             network=network,
-            split_rules=split_rules,
+            like=like,
         )
         return _train(experiment, folder, warnings)

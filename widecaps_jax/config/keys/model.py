@@ -44,7 +44,7 @@ OPTIONS = {
     "model.votes": choice("matrix", "How a pose becomes a vote.", "matrix", "vector"),
     "model.class_kernel": Option(0, int, "Form the class capsules in every window of this side, and average them. 0: one window covers the grid.", 0, is_later=True),
     "model.class_votes": Option(True, bool, "False: the last layer's votes are the children's poses, with no weights."),
-    "model.share_votes": Option(False, bool, "Share vote weights over positions. None: for signals.", optional=True),
+    "model.share_votes": Option(False, bool, "Share vote weights over positions.", optional=True),
     "model.vote_norm": Option(True, bool, "Batch norm on the votes."),
     "model.vote_scale": choice(None, "`root` divides normalised votes by √children. None: as the router declares.", "one", "root"),
     "model.vote_init_std": Option(0.1, float, "Deviation of the initial vote weights.", 1e-6),

@@ -17,14 +17,32 @@ _PLACES = 2000  # Pixels that are remembered of each class in each mask.
 
 
 class Patch(NamedTuple):
-    """What the network sees at once: so many pixels, of this spacing."""
+    """What the network sees at once: so many pixels, of this spacing.
+
+    The spacing is in one of `units`, given in millimetres. With none, scans are taken as they are.
+    """
 
     size: tuple[int, ...]
     spacing: tuple[float, ...]
+    units: Sequence[float] = (1,)
 
     def steps_in(self, scan: Scan) -> np.ndarray:
         """How many of the scan's pixels one of the patch's is. Within 5%, they count as equal."""
-        steps = np.divide(self.spacing, scan.spacing)
+        with np.errstate(all="ignore"):
+            each = [
+                unit * np.divide(self.spacing, scan.spacing) for unit in self.units if scan.spacing
+            ]
+            steps = min(
+                each, key=lambda x: np.abs(np.log(x)).sum(), default=np.ones(len(self.size))
+            )
+            is_near = np.abs(np.log2(steps)).max() <= 5 and abs(np.log2(steps.prod())) <= 9
+        if not is_near:
+            own, usual = (
+                "×".join(f"{x:.3g}" for x in y) for y in (scan.spacing or (), self.spacing)
+            )
+            raise ValueError(
+                f"its spacing of {own} mm is far from the usual {usual}. Check its header"
+            )
         return np.where(np.abs(steps - 1) < 0.05, 1, steps)
 
 
@@ -170,11 +188,24 @@ class Windows:
     def __getitem__(self, indices: np.ndarray) -> np.ndarray:
         return np.stack(list(map(self._window, indices)))
 
+    def _kept(
+        self, batches: Iterable[np.ndarray]
+    ) -> Iterator[tuple[tuple[slice, ...], np.ndarray]]:
+        each: Iterator[np.ndarray] = itertools.chain.from_iterable(batches)
+        for place, values in zip(self._places, each, strict=True):
+            own = tuple(slice(kept.start - a, kept.stop - a) for a, kept in place)
+            yield tuple(kept for _, kept in place), _resized(values, self._extent)[own]
+
     def mask(self, batches: Iterable[np.ndarray]) -> np.ndarray:
         """Each pixel's class, from the windows' logits."""
         mask = np.empty(self._scan.levels.shape[:-1], np.uint8)
-        each: Iterator[np.ndarray] = itertools.chain.from_iterable(batches)
-        for place, logits in zip(self._places, each, strict=True):
-            own = tuple(slice(kept.start - a, kept.stop - a) for a, kept in place)
-            mask[tuple(kept for _, kept in place)] = _resized(logits, self._extent)[own].argmax(-1)
+        for kept, logits in self._kept(batches):
+            mask[kept] = logits.argmax(-1)
         return mask
+
+    def filled(self, batches: Iterable[np.ndarray], classes: int) -> np.ndarray:
+        """The same for each class's own value, such as its probability."""
+        found = np.empty((*self._scan.levels.shape[:-1], classes), np.float16)
+        for kept, values in self._kept(batches):
+            found[kept] = values
+        return found

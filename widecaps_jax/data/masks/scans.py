@@ -3,12 +3,12 @@
 import contextlib
 import io
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, TiffImagePlugin
 
 from widecaps_jax import errors
 from widecaps_jax.data import decode, image_files, nifti
@@ -17,23 +17,33 @@ from widecaps_jax.data.readers import containers
 from widecaps_jax.units import times
 
 COLOUR = 2**24  # A mask's colour counts as this plus 0xRRGGBB. A grey is its own level.
+SUFFIXES = (".png", ".tif", ".nii.gz", ".npy")  # Of the masks that are written.
+_GEOTIFF_TAGS = (33550, 33922, 34264, 34735, 34736, 34737)
 
 
 class Stored(NamedTuple):
-    """`values` of a bare array are as it has them. The others' bands are last."""
+    """`values` of a bare array are as it has them. The others' bands are last.
+
+    `geometry` has a GeoTIFF's tags.
+    """
 
     values: np.ndarray
     volume: nifti.Volume | None = None
     is_bare: bool = False
     palette: list[int] | None = None
+    geometry: Any = None
 
     @property
     def spacing(self) -> tuple[float, ...] | None:
-        return self.volume.spacing if self.volume else None
+        return self.volume.spacing if self.volume else getattr(self.values, "spacing", None)
+
+
+def name_of(item: decode.Item) -> str:
+    return item if isinstance(item, str) else getattr(item, "name", "an array")
 
 
 @contextlib.contextmanager
-def _named(path: str) -> Iterator[None]:
+def _named(item: decode.Item) -> Iterator[None]:
     try:
         with decode.our_limits():
             yield
@@ -42,25 +52,54 @@ def _named(path: str) -> Iterator[None]:
     except decode.BadImageError as error:
         raise errors.UserError(f"Cannot read {error}.") from error
     except Exception as error:  # Decoders raise many types.
-        raise errors.UserError(f"Cannot read {path}: {error}.") from error
+        raise errors.UserError(f"Cannot read {name_of(item)}: {error}.") from error
 
 
-def read(path: str) -> Stored:
-    with _named(path):
-        if path.lower().endswith(nifti.SUFFIXES):
-            volume = nifti.read(Path(path).read_bytes())
+def _geometry(path: str, head: bytes) -> Any:
+    if not head.startswith((b"II", b"MM")):
+        return None
+    tags = TiffImagePlugin.ImageFileDirectory_v2(head[: 16 if 43 in head[2:4] else 8])
+    with open(path, "rb") as file:
+        file.seek(tags.next)
+        tags.load(file)
+    kept = TiffImagePlugin.ImageFileDirectory_v2()
+    for tag in set(_GEOTIFF_TAGS) & set(tags):
+        kept.tagtype[tag], kept[tag] = tags.tagtype[tag], tags[tag]
+    return kept or None
+
+
+def _joined(item: decode.Channels) -> Stored:
+    first, *others = each = list(map(read, item.paths))
+    for other, path in zip(others, item.paths[1:], strict=True):
+        _check_alignment(first, other, first.values.shape[:-1], (item.paths[0], path))
+        if other.values.shape != first.values.shape:
+            raise ValueError(f"its channel {path} has another size")
+    values = [x.values[..., None] if x.is_bare else x.values for x in each]
+    return first._replace(values=np.concatenate(values, -1), is_bare=False)
+
+
+def read(item: decode.Item) -> Stored:
+    with _named(item):
+        if isinstance(item, decode.Channels):
+            return _joined(item)
+        if not isinstance(item, str):
+            return Stored(image_files.values_of(decode.open_image(item)))
+        if item.lower().endswith(nifti.SUFFIXES):
+            volume = nifti.read(Path(item).read_bytes())
             return Stored(volume.values, volume)
-        with open_file(Path(path)) as file:
+        with open_file(Path(item)) as file:
             head = file.read(512)
         if not containers.kind_of(head):
-            return Stored(image_files.values_of(decode.open_image(path)))
-        arrays = [entry for entry in containers.entries(Path(path), head) if not entry.is_vector]
+            values = image_files.values_of(decode.open_image(item))
+            return Stored(values, geometry=_geometry(item, head))
+        arrays = containers.entries(Path(item), head)
+        arrays = [entry for entry in arrays if not entry.is_vector] or arrays
         if len(arrays) != 1:
             raise ValueError(f"it holds {len(arrays)} arrays, where one is needed")
         return Stored(arrays[0].load(), is_bare=True)
 
 
-def _packed(colours: np.ndarray) -> np.ndarray:
+def packed(colours: np.ndarray) -> np.ndarray:
     red, green, blue = np.moveaxis(colours.astype(np.int32), -1, 0)
     return np.where((red == green) & (red == blue), red, COLOUR + (red << 16 | green << 8 | blue))
 
@@ -71,18 +110,31 @@ def unpacked(values: np.ndarray) -> np.ndarray:
     return (np.where(values[..., None] < COLOUR, values[..., None], colours) & 255).astype(np.uint8)
 
 
-def read_mask(path: str, by_colour: bool = False) -> Stored:
+def _drawn(item: decode.Item, by_colour: bool) -> Stored | None:
+    """A palette's indices; or the colours of a picture in which what is transparent is 0."""
+    if not isinstance(item, str | decode.Stored):
+        return None
+    file = item if isinstance(item, str) else io.BytesIO(item.content)
+    with contextlib.suppress(OSError, ValueError), decode.our_limits(), Image.open(file) as image:
+        if image.mode == "P" and not by_colour and image.info.get("transparency", 0) == 0:
+            return Stored(np.asarray(ImageOps.exif_transpose(image)), palette=image.getpalette())
+        if image.has_transparency_data and not image.mode.startswith("I"):
+            colours = np.asarray(ImageOps.exif_transpose(image).convert("RGBA"))
+            values, is_clear = packed(colours[..., :3]), colours[..., 3] < 128
+            black = COLOUR if is_clear.any() and values[~is_clear].max(initial=0) == 0 else 0
+            return Stored(np.where(is_clear, 0, np.where(values == 0, black, values)))
+    return None
+
+
+def read_mask(item: decode.Item, by_colour: bool = False) -> Stored:
     """Whole numbers `[*space]`: a palette's indices, unless `by_colour`, or else the values."""
-    if not by_colour and path.lower().endswith((".png", ".gif", ".bmp", ".tif", ".tiff")):
-        with contextlib.suppress(OSError), decode.our_limits(), Image.open(path) as image:
-            if image.mode == "P":
-                return Stored(
-                    np.asarray(ImageOps.exif_transpose(image)), palette=image.getpalette()
-                )
-    stored = read(path)
+    if drawn := _drawn(item, by_colour):
+        return drawn
+    stored, path = read(item), name_of(item)
+    stored = stored._replace(is_bare=True) if isinstance(item, np.ndarray) else stored
     values = np.asarray(stored.values)
     if values.shape[-1] == 3 and values.ndim == 3 and not stored.is_bare:
-        values = _packed(values)
+        values = packed(values)
     elif values.shape[-1] == 1:
         values = values[..., 0]
     elif not stored.is_bare:
@@ -109,15 +161,21 @@ def beside(image: Stored, mask: Stored, names: tuple[str, str]) -> np.ndarray:
             f"The image {names[0]} is {times(own)}, and its mask {names[1]} is {times(grid)}. "
             f"{remedy}"
         )
+    _check_alignment(image, mask, grid, names)
+    return values
+
+
+def _check_alignment(
+    image: Stored, mask: Stored, grid: tuple[int, ...], names: Sequence[str]
+) -> None:
     if image.volume and mask.volume:
         corners = np.array([[*corner, 1] for corner in np.diag(grid)] + [[0, 0, 0, 1]]).T
         gap = np.abs((image.volume.affine - mask.volume.affine) @ corners).max()
         if gap > 0.1 * min(image.volume.spacing):
             raise errors.UserError(
-                f"The image {names[0]} and its mask {names[1]} have different affines, so they do "
-                f"not lie on each other. {remedy}"
+                f"{names[0]} and {names[1]} have different affines, so they do not lie on each "
+                "other. Mend them, or leave them out with --config.data.exclude."
             )
-    return values
 
 
 def for_model(values: np.ndarray, shape: tuple[int, ...], is_bare: bool) -> np.ndarray:
@@ -151,10 +209,15 @@ def encoded(mask: np.ndarray, source: Stored, palette: Any) -> tuple[str, bytes]
         return ".npy", content.getvalue()
     if palette == "colours":
         image = Image.fromarray(unpacked(mask))
+        if (mask == COLOUR).any():  # Black that was drawn on nothing.
+            image.putalpha(Image.fromarray(mask != 0).convert("L"))
     else:
         image = Image.fromarray(mask.astype(np.uint8 if high < 256 else np.uint16))
     if isinstance(palette, list):
         image.putpalette(palette)
+    if source.geometry:
+        image.save(content, "tiff", tiffinfo=source.geometry, compression="tiff_adobe_deflate")
+        return ".tif", content.getvalue()
     image.save(content, "png")
     return ".png", content.getvalue()
 

@@ -9,19 +9,22 @@ from typing import Any
 import numpy as np
 
 from widecaps_jax import errors
-from widecaps_jax.data import axes, tables
+from widecaps_jax.data import cells, naming, tables
 from widecaps_jax.data.binary import open_file
+from widecaps_jax.data.listing import Listing, Part
 from widecaps_jax.data.options import ReadOptions
-from widecaps_jax.data.readers import base
-from widecaps_jax.data.readers.arrays import as_labels
+from widecaps_jax.data.readers import families
 from widecaps_jax.data.source import Source
 
 NAME = "CIFAR batches"
-NEEDS_SIBLINGS = True
-OPTIONS = ("label_column",)
 _PIXELS = 3 * 32 * 32
 _KEYS = re.compile(rb"data|labels|filenames|label_names|batch_label|num_cases_per_batch")
 _ARRAY_MAKERS = ("_reconstruct", "_frombuffer", "ndarray", "dtype")
+_NAME_FILES = {
+    "labels": "batches.meta.txt",
+    "fine_labels": "fine_label_names.txt",
+    "coarse_labels": "coarse_label_names.txt",
+}
 _BINARY_NAMES = re.compile(r"(data_batch_\d+|test_batch|train|test)\.bin(\.gz)?")
 
 
@@ -109,36 +112,32 @@ def _binary(path: Path) -> dict[str, np.ndarray]:
     )
 
 
-def read(source: Source, paths: list[Path], options: ReadOptions) -> base.Reading:
+def read(source: Source, paths: list[Path], options: ReadOptions) -> Listing:
     pickles = [path for path in paths if _is_pickle(source.heads[path])]
     paths = pickles or paths
     if len(folders := sorted({str(path.parent) for path in paths})) > 1:
+        families.refuse_several(source, paths, options, can_join=False)
         raise errors.UserError(
             f"There are CIFAR batches in {' and '.join(folders)}. Give one folder."
         )
-    reading = base.Reading(NAME)
-    kind = "coarse" if options.label_column == ("coarse_labels",) else "fine"
+    listing = Listing(NAME, [], {"input": "data", "axes": "NCHW"}, is_benchmark=True)
     for path in paths:
         batch = _unpickled(path) if pickles else _binary(path)
-        names = batch.get(f"{kind}_label_names", batch.get("label_names"))
-        labels, data = batch.get(f"{kind}_labels", batch.get("labels")), batch.get("data")
-        if options.label_column and data is not None and options.label_column[0] not in batch:
-            known = [key for key in batch if key.endswith("labels")]
-            raise errors.unknown_name("data.label_column", ",".join(options.label_column), known)
-        if names is not None:
-            reading.class_names = as_labels(names, path).astype(str).tolist()
-        elif labels is None or data is None or data.shape[1:] != (_PIXELS,):
+        names = {key: x for key, x in batch.items() if key.endswith("label_names")}
+        labels = {key: x for key, x in batch.items() if key.endswith("labels") and x.ndim == 1}
+        for key, own in names.items():
+            listing.class_names[key.replace("_names", "s")] = [*map(cells.as_text, own.ravel())]
+        if names:
+            continue
+        if not labels or np.shape(batch.get("data", ()))[1:] != (_PIXELS,):
             raise errors.UserError(
                 f"{path} is not a CIFAR batch: it needs labels and N × 3072 data."
             )
-        else:
-            images = axes.arranged(data.reshape(-1, 3, 32, 32), path, "NCHW")
-            split = source.split_of(path) or "train"
-            reading.parts.append(base.Part(split, images, as_labels(labels, path), path))
-    for path in (
-        paths[0].parent / name for name in ("batches.meta.txt", f"{kind}_label_names.txt")
-    ):
-        if path.is_file() and not reading.class_names:
-            reading.class_names = [line.strip() for line in tables.read_lines(path) if line.strip()]
-            reading.explained.add(source.names.get(path, ""))
-    return reading
+        columns = {"data": batch["data"].reshape(-1, 3, 32, 32), **labels}
+        listing.parts.append(Part(str(path), naming.split_in(path.name) or "train", columns))
+    for title, name in _NAME_FILES.items():
+        if (path := paths[0].parent / name).is_file() and title not in listing.class_names:
+            listing.class_names[title] = [x.strip() for x in tables.read_lines(path) if x.strip()]
+            listing.used.add(source.names.get(path, ""))
+    listing.defined["target"] = "fine_labels" if "fine_labels" in listing.titles else "labels"
+    return listing

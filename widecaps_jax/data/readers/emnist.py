@@ -3,10 +3,9 @@
 import re
 from pathlib import Path
 
-import numpy as np
-
 from widecaps_jax.data import tables
-from widecaps_jax.data.readers import base, containers
+from widecaps_jax.data.listing import Listing
+from widecaps_jax.data.readers import containers
 from widecaps_jax.data.source import Source
 
 _NAME = re.compile(r"emnist[-_][a-z]+", re.I)
@@ -18,18 +17,14 @@ def _characters(path: Path) -> dict[str, str]:
     return {label: chr(int(code)) for label, code in rows if re.fullmatch(r"\d{2,3}", code)}
 
 
-def mend(source: Source, reading: base.Reading) -> None:
+def describe(source: Source, listing: Listing) -> None:
     """Nothing in the files says so: only their names do."""
-    mended = False
-    for part in reading.parts:
-        found = _NAME.match(Path(part.origin).name)
-        if found and isinstance(part.images, np.ndarray) and reading.format not in _REPACKED:
-            part.images, mended = part.images.swapaxes(1, 2), True
-            places = [Path(part.origin).parent, source.root]
-            mappings = [p for f in places if (p := f / f"{found[0]}-mapping.txt").is_file()]
-            if mappings:
-                characters = _characters(mappings[0])
-                part.labels = np.array([characters.get(x, x) for x in part.labels.astype(str)])
-                reading.explained.add(source.names.get(mappings[0], ""))
-    if mended:
-        reading.notes.append("These are EMNIST's files, so each image is transposed to stand up.")
+    found = [_NAME.match(Path(part.origin).name) for part in listing.parts]
+    if not found or not found[0] or not all(found) or listing.format in _REPACKED:
+        return
+    listing.defined |= {"is_transposed": True, "rank": 2}
+    listing.notes.append("These are EMNIST's files, so each image is transposed to stand up.")
+    for folder in (source.root, Path(listing.parts[0].origin).parent):
+        if (mapping := folder / f"{found[0][0]}-mapping.txt").is_file():
+            listing.defined["spellings"] = _characters(mapping)
+            listing.used.add(source.names.get(mapping, ""))

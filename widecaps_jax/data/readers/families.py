@@ -4,38 +4,31 @@ import collections
 import filecmp
 import itertools
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
+
+import numpy as np
 
 from widecaps_jax import errors
 from widecaps_jax.data import naming
-from widecaps_jax.data.options import Choice, ReadOptions, glob_for, question
-from widecaps_jax.data.source import Source, matcher
+from widecaps_jax.data.options import NONE, Choice, ReadOptions, glob_for, question
+from widecaps_jax.data.source import Source, matching
 
 # Endings, and the numbers of shards.
 _NOISE = re.compile(
-    r"(\.(gz|csv|tsv|txt|jsonl|bin|mat|np[yz]|h5|hdf5?|parquet))+$|idx\d|ubyte|\d+-of-\d+"
+    r"(\.(gz|csv|tsv|ts|txt|jsonl|bin|mat|np[yz]|h5|hdf5?|parquet))+$|idx\d|ubyte|\d+-of-\d+"
     r"|[0-9a-f]{8}(-?[0-9a-f]{4}){2,}\w*|(data_)?(batch(es)?|part|shard|chunk)[-_ ]?\d*",
     re.I,
 )
 _KINDS = {"x", "y", "images", "imgs", "labels", "dat", "cat", "info", "meta", "extra", "and", "set"}
 
 
-def family(name: str, numbers_are_shards: bool = True) -> frozenset[str]:
+def family(name: str) -> frozenset[str]:
     """The words of a path that neither name a split, nor a shard, nor what a file holds."""
     *folders, own = (naming.other_words(_NOISE.sub(" ", part)) for part in name.split("/"))
-    if numbers_are_shards and len(own) == 1 and own[0].isdecimal():
+    if len(own) == 1 and own[0].isdecimal():
         own = []
     return frozenset(word for part in (*folders, own) for word in part) - _KINDS
-
-
-def going_with(source: Source, path: Path, paths: Sequence[Path]) -> list[Path]:
-    """Those of the same family; if they are numbered, of the same number."""
-    for shards in (False, True):
-        own = family(source.names[path], shards)
-        if found := [other for other in paths if family(source.names[other], shards) == own]:
-            return found
-    return []
 
 
 def grouped(source: Source, paths: Sequence[Path]) -> list[list[Path]]:
@@ -43,6 +36,18 @@ def grouped(source: Source, paths: Sequence[Path]) -> list[list[Path]]:
     for path in paths:
         groups[family(source.names[path])].append(path)
     return list(groups.values())
+
+
+def _splits(source: Source, paths: Sequence[Path]) -> set[str | None]:
+    names = (source.names[path] for path in paths)
+    return {"extra" if "extra" in naming.words(x) else naming.split_on(x) for x in names}
+
+
+def others(source: Source, paths: Sequence[Path], named: Path) -> list[Path]:
+    """Those of other data sets than the named file's, if its own has all the splits."""
+    own = next(group for group in grouped(source, paths) if named in group)
+    is_whole = len(own) > 1 and _splits(source, own) == _splits(source, paths)
+    return [path for path in paths if is_whole and path not in own]
 
 
 def globs_for(source: Source, names: Sequence[str], is_folder: bool = False) -> tuple[str, ...]:
@@ -63,41 +68,81 @@ def refuse_several(
     source: Source,
     paths: Sequence[Path],
     options: ReadOptions,
-    partners: Mapping[Path, Path] | None = None,
+    can_join: bool = True,
     is_folder: bool = False,
 ) -> None:
-    """Families are one data set if their splits differ, or if the user includes each by name."""
+    """Families are one data set if their splits differ, or if the user includes each by name.
+
+    Files that hold a class each, or that have no labels, differ by nothing else.
+    """
     groups = grouped(source, paths)
-    splits = [
-        split
-        for group in groups
-        for split in {"extra" if p.name.startswith("extra") else source.split_of(p) for p in group}
-    ]
-    if len(splits) == len(set(splits)):
+    splits = [split for group in groups for split in _splits(source, group)]
+    if len(splits) == len(set(splits)) or options.label_pattern or options.target == NONE:
         return
-    members = [dict.fromkeys(q for p in g for q in (p, (partners or {}).get(p, p))) for g in groups]
-    names = [[source.names[path] for path in group] for group in members]
-    matched = [
-        {i for i, group in enumerate(names) if matcher([glob]).match(f"/{group[0]}/")}
-        for glob in options.include
-    ]
-    if all({i} in matched for i in range(len(groups))):
+    names = [[source.names[path] for path in group] for group in groups]
+    firsts = [group[0] for group in names]
+    matched = [matching([glob], firsts) for glob in options.include]
+    if can_join and all({name} in matched for name in firsts):
         return
     choices = [
         Choice({"include": globs_for(source, n, is_folder)}, errors.listed(n, 1)) for n in names
     ]
-    together = tuple(glob for choice in choices for glob in choice.settings["include"])
-    choices += [Choice({"include": together}, "all as one")] if partners else []
+    if can_join:
+        together = tuple(glob for choice in choices for glob in choice.settings["include"])
+        choices.append(Choice({"include": together}, "all as one"))
+        choices.append(Choice({"label_pattern": r"([^/]+)\.\w+$"}, "a class for each file"))
     raise question(f"{source.path} holds {len(groups)} different data sets.", choices)
 
 
-def copies(source: Source, paths: Sequence[Path]) -> list[Path]:
-    """The files of folders in which each repeats one of its name and split nearer the top."""
-    first: dict[tuple[str, str | None], Path] = {}
-    found = []
-    for path in sorted(paths, key=lambda path: len(path.parts)):
-        original = first.setdefault((path.name.lower(), source.split_of(path)), path)
-        if original != path and filecmp.cmp(original, path, shallow=False):
-            found.append(path)
-    with_own_files = {path.parent for path in set(paths) - set(found)}
-    return [path for path in found if path.parent not in with_own_files]
+def copies(source: Source, names: Sequence[str]) -> list[str]:
+    """The files of folders that repeat, byte for byte, others of their split nearer the top."""
+    by_folder = collections.defaultdict(list)
+    for name in names:
+        by_folder[name.rpartition("/")[0]].append(name)
+    first: dict[tuple[str | None, ...], str] = {}
+    found: list[str] = []
+    for folder in sorted(by_folder, key=lambda folder: (folder.count("/"), folder)):
+        split, last = naming.split_on(folder), folder.rpartition("/")[2].casefold()
+        own = {name: name.rpartition("/")[2].casefold() for name in by_folder[folder]}
+        # A file may lie in a folder of its own name, as Kaggle unpacks it.
+        homes = (last * (base.partition(".")[0] != last) for base in own.values())
+        originals = [
+            first.setdefault((split if home else naming.split_on(name), home, base), name)
+            for home, (name, base) in zip(homes, own.items(), strict=True)
+        ]
+        if all(
+            original != name and filecmp.cmp(source.locate(original), source.locate(name), False)
+            for original, name in zip(originals, own, strict=True)
+        ):
+            found += own
+    return found
+
+
+def arrays_by_split(
+    source: Source, arrays: dict[Path, np.ndarray], kinds: dict[int, str], needed: list[str]
+) -> dict[Path, list[np.ndarray]]:
+    """For formats with one array a file, whose kind is known by its rank.
+
+    Gives the `needed` arrays of each split, by the path of the first. Copies of a file, such as a
+    gzipped and a plain one, count once.
+    """
+    splits: dict[str | None, dict[str, Path]] = {}
+    for path, array in arrays.items():
+        own = splits.setdefault(naming.split_on(source.names[path]), {})
+        first = own.setdefault(kinds[array.ndim], path)
+        if first != path and not np.array_equal(arrays[first], array):
+            raise errors.UserError(
+                f"{first} and {path} belong to different data sets. Give the folder of one of them."
+            )
+    for paths in splits.values():
+        if missing := [kind for kind in needed if kind not in paths]:
+            raise errors.UserError(
+                f"{next(iter(paths.values()))} has no {missing[0]} file beside it."
+            )
+    return {paths[needed[0]]: [arrays[paths[k]] for k in needed] for paths in splits.values()}
+
+
+def refuse_several_whole(source: Source, paths: Sequence[Path], options: ReadOptions) -> None:
+    """For those formats. A family of one file is no data set, and goes with the others."""
+    if all(group[1:] for group in grouped(source, paths)):
+        refuse_several(source, paths, options, can_join=False)

@@ -7,15 +7,13 @@ from pathlib import Path
 import numpy as np
 
 from widecaps_jax import errors
-from widecaps_jax.data import axes
 from widecaps_jax.data.binary import open_file, read_promised
-from widecaps_jax.data.options import ReadOptions
-from widecaps_jax.data.readers import base
+from widecaps_jax.data.listing import Listing, Part
+from widecaps_jax.data.options import NONE, ReadOptions
+from widecaps_jax.data.readers import families
 from widecaps_jax.data.source import Source
 
 NAME = "IDX"
-NEEDS_SIBLINGS = True
-OPTIONS = ()
 
 
 def matches(path: Path, head: bytes) -> bool:
@@ -33,15 +31,13 @@ def _read_array(path: Path) -> np.ndarray:
         return np.frombuffer(read_promised(file, math.prod(shape), path), np.uint8).reshape(shape)
 
 
-def read(source: Source, paths: list[Path], options: ReadOptions) -> base.Reading:
+def read(source: Source, paths: list[Path], options: ReadOptions) -> Listing:
+    families.refuse_several_whole(source, paths, options)
     arrays = {path: _read_array(path) for path in paths}
-    sets = base.file_sets(
-        source, arrays, {1: "labels", 3: "images", 4: "images"}, ["images", "labels"]
-    )
-    return base.Reading(
-        NAME,
-        [
-            base.Part(split, axes.arranged(images, path, rank=2), labels.astype(int), path)
-            for split, (path, (images, labels)) in sets.items()
-        ],
-    )
+    needed = ["images"] if options.target == NONE else ["images", "labels"]
+    sets = families.arrays_by_split(source, arrays, {1: "labels", 3: "images", 4: "images"}, needed)
+    parts = [
+        Part(str(path), source.names[path], dict(zip(needed, own, strict=True)))
+        for path, own in sets.items()
+    ]
+    return Listing(NAME, parts, {"input": "images", "rank": 2}, is_benchmark=True)

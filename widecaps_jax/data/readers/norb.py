@@ -1,4 +1,4 @@
-"""smallNORB's binary matrices. Of each stereo pair, the first image is used."""
+"""smallNORB's binary matrices."""
 
 import math
 import struct
@@ -7,15 +7,14 @@ from pathlib import Path
 import numpy as np
 
 from widecaps_jax import errors
-from widecaps_jax.data import axes
+from widecaps_jax.data import naming
 from widecaps_jax.data.binary import open_file, read_promised
+from widecaps_jax.data.listing import Listing, Part
 from widecaps_jax.data.options import ReadOptions
-from widecaps_jax.data.readers import base
+from widecaps_jax.data.readers import families
 from widecaps_jax.data.source import Source
 
 NAME = "smallNORB"
-NEEDS_SIBLINGS = True
-OPTIONS = ("norb_viewpoints",)
 _TYPES: dict[bytes, np.dtype] = {
     b"\x55\x4c\x3d\x1e": np.dtype("u1"),
     b"\x54\x4c\x3d\x1e": np.dtype("<i4"),
@@ -50,25 +49,26 @@ def _read_array(path: Path) -> np.ndarray:
     return np.frombuffer(content, dtype).reshape(shape)
 
 
-def read(source: Source, paths: list[Path], options: ReadOptions) -> base.Reading:
-    needed = ["-dat", "-cat", "-info"] if options.norb_viewpoints else ["-dat", "-cat"]
-    arrays = {path: _read_array(path) for path in paths}
-    reading = base.Reading(NAME, notes=["Of each stereo pair, the first image is used."])
-    sets = base.file_sets(source, arrays, _KINDS, needed)
-    for split, (path, (pairs, labels, *info)) in sets.items():
-        images = axes.arranged(pairs[:, 0], path, "NHW")
-        part = base.Part(split, images, labels.astype(int), path)
-        if options.norb_viewpoints:
+def read(source: Source, paths: list[Path], options: ReadOptions) -> Listing:
+    """Each row has the first camera's `image`, and the `pair` of both as two channels."""
+    families.refuse_several_whole(source, paths, options)
+    viewpoints, arrays = options.norb_viewpoints, {path: _read_array(path) for path in paths}
+    needed = ["-dat", "-cat", "-info"] if viewpoints else ["-dat", "-cat"]
+    defined = {"input": "image", "axes": "NCHW", "options": ["norb_viewpoints"]}
+    listing = Listing(NAME, [], defined, is_benchmark=True)
+    for path, (pairs, labels, *info) in families.arrays_by_split(
+        source, arrays, _KINDS, needed
+    ).items():
+        columns = {"image": pairs[:, :1], "pair": pairs, "label": labels}
+        listing.parts.append(part := Part(str(path), source.names[path], columns))
+        if viewpoints:
             if info[0].shape != (len(labels), 4):
                 raise errors.UserError(
                     f"The -info file beside {path} has the shape {info[0].shape}."
                 )
-            column = _FAMILIAR[options.norb_viewpoints][0]
-            rows = in_protocol(options.norb_viewpoints, info[0][:, column], split)
-            part = base.Part(split, images[rows], part.labels[rows], path)
-        reading.parts.append(part)
-    if all(
-        0 <= label < len(_CLASSES) for part in reading.parts for label in np.unique(part.labels)
-    ):
-        reading.class_names = _CLASSES
-    return reading
+            angles = info[0][:, _FAMILIAR[viewpoints][0]]
+            rows = in_protocol(viewpoints, angles, naming.split_on(part.place))
+            part.columns = {title: column[rows] for title, column in columns.items()}
+    if all(np.isin(part.columns["label"], range(len(_CLASSES))).all() for part in listing.parts):
+        listing.class_names["label"] = _CLASSES
+    return listing

@@ -12,17 +12,16 @@ from unittest import mock
 
 import numpy as np
 
-from widecaps_jax import errors, files, text
-from widecaps_jax.data import decode, label_sets
+from widecaps_jax import errors, files
+from widecaps_jax.data import decode
 from widecaps_jax.data.binary import signature
+from widecaps_jax.data.listing import Encoded, Listing, Part, taken
 from widecaps_jax.data.naming import split_in
 from widecaps_jax.data.options import ReadOptions
-from widecaps_jax.data.readers import base, norb
+from widecaps_jax.data.readers import families, norb
 from widecaps_jax.data.source import Source
 
 NAME = "TFDS"
-NEEDS_SIBLINGS = True
-OPTIONS = ("svhn_extra", "norb_viewpoints", "label_column", "file_column")
 
 
 def matches(path: Path, head: bytes) -> bool:
@@ -57,17 +56,11 @@ def _is_list(feature: Any) -> bool:
     return isinstance(feature, _tfds().features.Sequence)
 
 
-def _feature(builder: Any, kind: type, preferred: list[str], given: str | None) -> str:
-    """A list of labels counts if it is asked for, or if there is no single label."""
-    features = dict(getattr(builder.info.features, "items", list)())
-    names = [name for name, feature in features.items() if isinstance(feature, kind)]
-    if kind is _tfds().features.ClassLabel and (given or not names):
-        names += [n for n, f in features.items() if _is_list(f) and isinstance(f.feature, kind)]
-    if given and given not in names:
-        raise errors.unknown_name(f"{kind.__name__} feature of {builder.name}", given, names)
-    if chosen := [name for name in [given or "", *preferred] if name in names] or names:
-        return chosen[0]
-    raise errors.UserError(f"The TFDS data set {builder.name} has no {kind.__name__} feature.")
+def _features(builder: Any, kind: type) -> dict[str, Any]:
+    """Those of this kind, alone or in lists."""
+    features: Any = getattr(builder.info.features, "items", list)()
+    inner = {name: x.feature if _is_list(x) else x for name, x in features}
+    return {name: feature for name, feature in inner.items() if isinstance(feature, kind)}
 
 
 def _examples(builder: Any, split: str) -> Iterator[Any]:
@@ -93,70 +86,68 @@ def _examples(builder: Any, split: str) -> Iterator[Any]:
         ) from error
 
 
-def _labels(builder: Any, split: str, key: str, version: str) -> np.ndarray:
-    """Cached, since they lie between the images. -1 is unlabelled. Lists become rows of marks."""
-    path = files.cache_folder("labels") / f"{version}-{text.slug(key)}.npz"
+def _labels(builder: Any, split: str, keys: list[str], version: str) -> dict[str, np.ndarray]:
+    """As text. They are cached, since they lie between the images."""
+    path = files.cache_folder("labels") / f"{version}.npz"
     with contextlib.suppress(Exception), np.load(path) as stored:  # A zip file checks itself.
-        return stored["labels"]
-    found = [list(example[key].int64_list.value) for example in _examples(builder, split)]
-    if _is_list(feature := builder.info.features[key]):
-        labels = label_sets.as_marks(found, feature.num_classes, builder.data_dir)
-    else:
-        labels = np.array([[*own, -1][0] for own in found], np.int64)
+        return {key: stored[f"_{key}"] for key in keys}
+    rows = [[[*x[key].int64_list.value] for key in keys] for x in _examples(builder, split)]
+    columns = {
+        key: np.array([str(row[i] if is_list else [*row[i], -1][0]) for row in rows])
+        for i, key in enumerate(keys)
+        for is_list in [_is_list(builder.info.features[key])]
+    }
     try:
         with files.atomic_path(path) as scratch:
-            np.savez(scratch, labels=labels)
+            np.savez(scratch, allow_pickle=False, **{f"_{key}": x for key, x in columns.items()})
     except OSError as error:
         raise files.cache_error(path.parent, error) from error
-    return labels
+    return columns
 
 
-def _items(builder: Any, split: str, key: str, wanted: np.ndarray) -> Iterator[decode.Item]:
+def _items(builder: Any, split: str, key: str) -> Iterator[decode.Item]:
     for row, example in enumerate(_examples(builder, split)):
-        if wanted[row]:
-            content = b"".join(example[key].bytes_list.value)
-            yield decode.Stored(f"{builder.name} {split} example {row}", content)
+        content = b"".join(example[key].bytes_list.value)
+        yield decode.Stored(f"{builder.name} {split} example {row}", content)
 
 
-def _read_builder(builder: Any, options: ReadOptions) -> base.Reading:
-    kinds, supervised = _tfds().features, list(builder.info.supervised_keys or ())
-    image = _feature(builder, kinds.Image, [*supervised, "image"], options.file_column)
-    preferred = [*supervised, "label", "label_category"]
-    label = _feature(builder, kinds.ClassLabel, preferred, ",".join(options.label_column))
-    viewpoints = options.norb_viewpoints
+def _read_builder(builder: Any, options: ReadOptions) -> Listing:
+    kinds, viewpoints = _tfds().features, options.norb_viewpoints
+    images, labels = _features(builder, kinds.Image), _features(builder, kinds.ClassLabel)
+    defined: dict[str, Any] = dict(
+        zip(("input", "target"), builder.info.supervised_keys or (), strict=False)
+    )
+    defined.setdefault("target", "label_category")  # smallNORB's.
     possible = {
         "svhn_extra": "extra" in builder.info.splits,
-        "norb_viewpoints": f"label_{viewpoints}" in builder.info.features,
+        "norb_viewpoints": f"label_{viewpoints}" in labels,
     }
-    options.refuse_others(
-        [key for key in (*OPTIONS, "include", "exclude") if possible.get(key, True)],
-        f"the TFDS data set {builder.name}",
-    )
-    reading = base.Reading(NAME, [], builder.info.features[label].names)
-    reading.notes.append(f"Images: the feature {image!r}. Classes: the feature {label!r}.")
+    defined["options"] = [key for key, applies in possible.items() if applies]
+    names = {key: feature.names for key, feature in labels.items()}
+    listing = Listing(NAME, [], defined, names, is_benchmark=True)
     for name, info in builder.info.splits.items():
         split = "train" if name == "extra" and options.svhn_extra else split_in(name)
         if not split and len(builder.info.splits) > 1:
-            reading.notes.append(f"Ignored the split {name!r}.")
+            listing.notes.append(f"Ignored the split {name!r}.")
             continue
         version = signature(map(str, info.filepaths))
-        labels = _labels(builder, name, label, version)
-        # A split in which every list is empty keeps its labels secret.
-        wanted = labels >= 0 if labels.ndim == 1 else np.full(len(labels), labels.any())
-        if unlabelled := np.count_nonzero(~wanted):
-            reading.notes.append(f"Ignored {unlabelled:,} unlabelled images of {name!r}.")
-        if viewpoints:
-            angles = _labels(builder, name, f"label_{viewpoints}", version)
+        columns: dict[str, Any] = _labels(builder, name, list(labels), version)
+        for key in images:
+            items = functools.partial(_items, builder, name, key)
+            columns[key] = Encoded(info.num_examples, items, f"{version} {key}")
+        if possible["norb_viewpoints"] and viewpoints:
+            angles = columns[f"label_{viewpoints}"].astype(int)
             angles = angles * (2 if viewpoints == "azimuth" else 1)  # TFDS halves the azimuths.
-            wanted &= norb.in_protocol(viewpoints, angles, split)
-        if len(known := labels[wanted]):
-            items = functools.partial(_items, builder, name, image, wanted)
-            encoded = base.Encoded(len(known), items, f"{version} {image} {label} {viewpoints}")
-            reading.parts.append(base.Part(split, encoded, known, f"{builder.data_dir} ({name})"))
-    return reading
+            rows = np.flatnonzero(norb.in_protocol(viewpoints, angles, split))
+            columns = {key: taken(column, rows) for key, column in columns.items()}
+        if not columns:
+            raise errors.UserError(f"The TFDS data set {builder.name} has no Image feature.")
+        listing.parts.append(Part(f"{builder.data_dir} ({name})", split or "", columns))
+    return listing
 
 
-def read(source: Source, paths: list[Path], options: ReadOptions) -> base.Reading:
+def read(source: Source, paths: list[Path], options: ReadOptions) -> Listing:
+    families.refuse_several(source, paths, options, can_join=False, is_folder=True)
     if len(paths) > 1:
         raise errors.UserError(
             f"{paths[0].parent} and {paths[1].parent} are two data sets. Give one."
@@ -168,9 +159,9 @@ def read(source: Source, paths: list[Path], options: ReadOptions) -> base.Readin
         raise errors.UserError(
             f"{paths[0].parent} is not a whole TFDS data set: {error}"
         ) from error
-    reading = _read_builder(builder, options)
-    reading.explained.update(source.names[p] for p in source.heads if p.parent == paths[0].parent)
-    return reading
+    listing = _read_builder(builder, options)
+    listing.used.update(source.names[p] for p in source.heads if p.parent == paths[0].parent)
+    return listing
 
 
 def _prepared(name: str, data_dir: str | None) -> Any:
@@ -197,8 +188,8 @@ def _prepared(name: str, data_dir: str | None) -> Any:
     return builder
 
 
-def read_named(name: str, options: ReadOptions) -> base.Reading:
-    options.refuse_others(OPTIONS, f"tfds:{name}")
+def read_named(name: str, options: ReadOptions) -> Listing:
+    options.refuse(("include", "exclude"), f"tfds:{name}")
     tfds, data_dir = _tfds(), os.environ.get("TFDS_DATA_DIR")  # TFDS reads it only on import.
     try:
         with _without_imports():

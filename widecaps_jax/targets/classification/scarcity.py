@@ -22,7 +22,7 @@ def warnings(dataset: Dataset) -> Iterator[str]:
         yield f"These count as different classes: {listed(twins, separator='; ')}."
     totals = np.sum([_counts(dataset, split) for split in dataset.splits.values()], 0)
     if single := [repr(names[i]) for i in np.flatnonzero(totals == 1)]:
-        yield f"These classes have only one image: {listed(single)}."
+        yield f"These classes have only one example: {listed(single)}."
     yield from _scarce(dataset, totals)
 
 
@@ -42,7 +42,7 @@ def _scarce(dataset: Dataset, totals: np.ndarray) -> Iterator[str]:
                 f"on: {listed(alone)}."
             )
     if untrained := [repr(names[i]) for i in np.flatnonzero((trained == 0) & (totals > 0))]:
-        yield f"These classes have no training image: {listed(untrained)}."
+        yield f"These classes have no training example: {listed(untrained)}."
     few = np.flatnonzero((trained > 0) & (trained < (dataset.shots or 0)))
     if short := [f"{names[i]!r} has {trained[i]}" for i in few]:
         yield f"data.shots={dataset.shots} is more than some classes have: {listed(short)}."
