@@ -32,6 +32,7 @@ def get_config(variant: str = "") -> ConfigDict:
         "optimizer.learning_rate": 0.001,
         "optimizer.weight_decay": 0.0,
         "optimizer.decay_every_epochs": 10,
+        "optimizer.restart_every_epochs": 100,  # As the margins tighten.
         "train.batch_size": 256,
         "train.epochs": 200,
     }

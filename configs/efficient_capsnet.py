@@ -29,7 +29,9 @@ VARIANTS = {
     },
     "smallnorb": {
         "data.name": None,
-        "data.image_size": 48,
+        "data.norb_stereo": True,
+        "data.image_size": 64,
+        "model.crop": 48,
         "augment.cutout": 0,
         "augment.jitter": 0.5,
         "augment.rotation": 0.0,

@@ -25,7 +25,14 @@ VARIANTS = {
         "optimizer.learning_rate": 1e-4,
         "optimizer.momentum": 0.99,
     },
-    "ucaps": {**_AUTHORS, "model.network": "ucaps", "optimizer.learning_rate": 2e-4},
+    "ucaps": {
+        **_AUTHORS,
+        "model.network": "ucaps",
+        "loss.reconstruction_over": "foreground",
+        "optimizer.name": "adam",
+        "optimizer.learning_rate": 2e-4,
+        "optimizer.weight_decay": 2e-6,
+    },
     "sample": {"data.name": "shapes_sample", "data.patch_size": 32, "train.epochs": 16},
 }
 

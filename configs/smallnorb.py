@@ -16,6 +16,7 @@ _VARIANTS = {name: {"data.norb_viewpoints": name} for name in ("azimuth", "eleva
 def get_config(variant: str = "") -> ConfigDict:
     changes = {
         "data.name": "smallnorb",
+        "data.norb_stereo": True,
         "data.image_size": 48,
         "model.crop": 32,
         "augment.shift": 8,

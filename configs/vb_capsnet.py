@@ -11,6 +11,7 @@ from widecaps_jax.config import default_config, presets, updated
 VARIANTS = {
     "fashion_mnist": {
         "data.name": "fashion_mnist",
+        "data.norb_stereo": False,
         "data.image_size": None,
         "data.canvas_size": 32,
         "augment.flip": True,
@@ -22,6 +23,7 @@ VARIANTS = {
 
 def get_config(variant: str = "") -> ConfigDict:
     changes = {
+        "data.norb_stereo": True,
         "data.image_size": 48,
         "augment.flip": False,
         "augment.shift": 8,

@@ -13,8 +13,8 @@ import numpy as np
 import scipy.special
 
 from widecaps_jax.studies import typeset
-from widecaps_jax.targets.classification import evaluation
-from widecaps_jax.targets.classification.predictions import Predictions
+from widecaps_jax.tasks.classification import evaluation
+from widecaps_jax.tasks.classification.predictions import Predictions
 
 METRICS = ("accuracy", "balanced_accuracy", "auc", "average_precision", "f1", "calibration_error")
 _LARGE = 200_000

@@ -11,12 +11,15 @@ import jax.numpy as jnp
 from widecaps_jax import ops, routing
 
 
-def route(votes: jax.Array, sharpness: float | jax.Array = 4.0) -> routing.Routed:
+def route(
+    votes: jax.Array, sharpness: float | jax.Array = 4.0, mask: jax.Array | None = None
+) -> routing.Routed:
     """Each child backs the parents whose mean vote points the way that its own does."""
     votes = votes.astype(jnp.float32)  # [..., children, parents, dim]
     consensus = ops.normalize(votes.mean(-3, keepdims=True))
     coupling = nn.softmax(sharpness * jnp.sum(ops.normalize(votes) * consensus, -1))
-    pose = jnp.sum(coupling[..., None] * votes, -3) / votes.shape[-3] ** 0.5
+    coupling = routing.coupled(coupling)  # So that its control can hold them equal.
+    pose = jnp.sum(coupling[..., None] * votes, -3) / routing.count_children(votes, mask) ** 0.5
     return routing.Routed.from_logit(pose, ops.length(pose), coupling)
 
 
@@ -26,4 +29,4 @@ class Tempered(routing.Router):
     @nn.compact
     def __call__(self, votes: jax.Array, children: routing.Children, train: bool) -> routing.Routed:
         sharpness = self.param("sharpness", nn.initializers.constant(4.0), (children.parents,))
-        return route(votes, sharpness)
+        return route(votes, sharpness, children.mask)

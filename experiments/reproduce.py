@@ -169,7 +169,12 @@ def _parser() -> argparse.ArgumentParser:
     add("--minutes", type=float, default=float("inf"), help="Stop cleanly after this long.")
     add("--smoke", action="store_true", help="A few steps of every stage, on a CPU.")
     add("--only", nargs="+", metavar="STAGE", help="tests, benchmark, or a row's config.")
-    add("--jobs", type=int, default=1, help="Rows to train side by side.")
+    add(
+        "--jobs",
+        type=int,
+        default=1,
+        help="Rows at once, on CPUs. On one GPU they only take turns.",
+    )
     add("--workdir", type=Path, help="Default: experiments/results/published.")
     add(
         "--data",

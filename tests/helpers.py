@@ -117,7 +117,7 @@ def shaken(shapes, seed=0):
     rng = np.random.default_rng(seed)
 
     def leaf(path, x):
-        if path[-1].key in ("var", "scale"):
+        if getattr(path[-1], "key", None) in ("var", "scale"):
             return rng.uniform(0.5, 1.5, x.shape).astype(np.float32)
         return rng.normal(0, 0.3, x.shape).astype(np.float32)
 

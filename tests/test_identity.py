@@ -11,10 +11,10 @@ from tests.helpers import CLASS_NAMES, train_flags
 from widecaps_jax import UserError
 from widecaps_jax.config import schema
 from widecaps_jax.data import Split
+from widecaps_jax.experiment import resolve as experiment
 from widecaps_jax.runs import migrate
 from widecaps_jax.runs.run_folder import RunFolder
 from widecaps_jax.studies import grid, protocol, results, reuse
-from widecaps_jax.training import experiment
 
 
 @pytest.fixture
@@ -78,9 +78,9 @@ def rows_only(monkeypatch):
     def train(config, folder):
         prepared = experiment.prepare(config)
         RunFolder(folder).write_record(prepared.config, prepared.info, {})
-        return {"parameters": 1, "seconds": 1}
+        return {"parameters": 1, "seconds": 1}, None
 
-    monkeypatch.setattr("widecaps_jax.studies.runner.train", train)
+    monkeypatch.setattr("widecaps_jax.studies.runner.train_and_hold", train)
     monkeypatch.setattr("widecaps_jax.studies.runner.costs", lambda _: {})
 
 

@@ -20,9 +20,9 @@ from tests.data import writers as w
 from tests.helpers import micro, train_flags
 from widecaps_jax import UserError
 from widecaps_jax.data import load_dataset
+from widecaps_jax.experiment import run
+from widecaps_jax.experiment.resolve import prepare
 from widecaps_jax.runs import datasets
-from widecaps_jax.training import run
-from widecaps_jax.training.experiment import prepare
 
 SHORT = {"train.epochs": 1, "data.validation_fraction": 0.1}
 

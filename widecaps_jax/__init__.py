@@ -8,10 +8,9 @@ if TYPE_CHECKING:
     from widecaps_jax.config import default_config, load_config
     from widecaps_jax.errors import DivergedError, Interrupted, UserError
     from widecaps_jax.estimators import CapsuleClassifier, CapsuleRegressor
-    from widecaps_jax.runs.loading import load
-    from widecaps_jax.runs.model import Model
+    from widecaps_jax.model import Model, load
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "CapsuleClassifier",
     "CapsuleRegressor",
@@ -31,8 +30,7 @@ _HOMES = {
     "config": ("default_config", "load_config"),
     "errors": ("DivergedError", "Interrupted", "UserError"),
     "estimators": ("CapsuleClassifier", "CapsuleRegressor"),
-    "runs.loading": ("load",),
-    "runs.model": ("Model",),
+    "model": ("Model", "load"),
 }
 
 

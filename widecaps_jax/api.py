@@ -4,11 +4,11 @@ import flax.linen as nn
 import jax
 from ml_collections import ConfigDict
 
-from widecaps_jax import files, parts
-from widecaps_jax.data import Dataset
+from widecaps_jax import files, plugins
+from widecaps_jax.data import Dataset, Split
+from widecaps_jax.experiment import run
 from widecaps_jax.log import log
 from widecaps_jax.runs.run_folder import Result, RunFolder
-from widecaps_jax.training import run
 
 
 def train_and_evaluate(
@@ -36,13 +36,15 @@ def train_and_evaluate(
         DivergedError: The loss or a gradient was not finite.
         Interrupted: Ctrl-C or SIGTERM arrived. A checkpoint was saved first.
     """
-    with parts.blamed():
-        result = run.train(config, workdir, dataset, network)
-    add_report(result, workdir, network)
+    with plugins.blamed():
+        result, held = run.train_and_hold(config, workdir, dataset, network)
+    add_report(result, workdir, held, network)
     return result
 
 
-def add_report(result: Result, workdir: files.PathLike, network: nn.Module | None = None) -> None:
+def add_report(
+    result: Result, workdir: files.PathLike, held: Split | None, network: nn.Module | None = None
+) -> None:
     """Writes a finished run's report, if it has none. A failure is only a warning."""
     folder = RunFolder(workdir)
     if not result.get("finished") or jax.process_index() or folder.report_path.exists():
@@ -50,9 +52,9 @@ def add_report(result: Result, workdir: files.PathLike, network: nn.Module | Non
     try:
         from widecaps_jax.analysis import report  # Matplotlib is slow to import.
 
-        report.write_report(folder, network=network)
+        report.write_report(folder, network=network, examples=held)
     except Exception as error:
         log.warning(
             "The run is whole, but its report failed%s: %s: %s. `widecaps report` tries again.",
-            *(parts.where(error), type(error).__name__, error),
+            *(plugins.where(error), type(error).__name__, error),
         )

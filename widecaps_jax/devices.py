@@ -1,6 +1,7 @@
 """Moves state and batches between this host and its devices, for pmap."""
 
 import functools
+import math
 from typing import Any
 
 import jax
@@ -8,6 +9,12 @@ import numpy as np
 from jax.experimental import multihost_utils
 
 DEVICE_AXIS = "devices"  # The name of pmap's axis.
+_GPU_OPTIONS: dict[str, Any] = {"xla_gpu_dot_merger_threshold_mb": 0}  # Merged products are slower.
+_CONCURRENT_GRAPHS = {
+    "xla_gpu_command_buffer_scheduling_mode": "CONCURRENT",
+    "xla_gpu_enable_command_buffer": "FUSION,CUBLAS,CUBLASLT,CUDNN,CUSTOM_CALL,CONVOLUTION",
+    "xla_gpu_graph_min_graph_size": 1,
+}
 
 
 def are_cpus() -> bool:
@@ -68,3 +75,29 @@ def on_any_host(flag: bool) -> bool:
     if jax.process_count() == 1:
         return flag
     return bool(multihost_utils.process_allgather(np.array(flag)).any())
+
+
+def compiler_options(concurrent_graphs: bool = False) -> dict[str, Any]:
+    """XLA's options for our own programs. The user's process keeps its defaults."""
+    if jax.default_backend() != "gpu":
+        return {}
+    return _GPU_OPTIONS | (_CONCURRENT_GRAPHS if concurrent_graphs else {})
+
+
+def compile(lowered: Any, concurrent_graphs: bool = False) -> Any:
+    """Concurrent graphs have failed when read from the compilation cache, so it never gets them."""
+    name = "jax_persistent_cache_min_compile_time_secs"
+    usual = getattr(jax.config, name)
+    jax.config.update(name, math.inf if concurrent_graphs else usual)
+    try:
+        return lowered.compile(compiler_options(concurrent_graphs) or None)
+    finally:
+        jax.config.update(name, usual)
+
+
+def host_cpu() -> Any:
+    """Or the first device, where `$JAX_PLATFORMS` leaves the CPU out."""
+    try:
+        return jax.local_devices(backend="cpu")[0]
+    except RuntimeError:
+        return jax.local_devices()[0]

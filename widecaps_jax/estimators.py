@@ -10,12 +10,13 @@ from numpy.typing import ArrayLike
 from sklearn import base
 from sklearn.utils import Tags, multiclass, validation
 
-from widecaps_jax import errors, parts, targets
+from widecaps_jax import errors, plugins, tasks
 from widecaps_jax.config import build, load_config, updated
 from widecaps_jax.data import Dataset, Split, axes
 from widecaps_jax.data.roles.labels import names_for
-from widecaps_jax.runs import loading
-from widecaps_jax.training import progress, run
+from widecaps_jax.experiment import run
+from widecaps_jax.model import load
+from widecaps_jax.training import progress
 
 
 class _Estimator(base.BaseEstimator):
@@ -54,10 +55,9 @@ class _Estimator(base.BaseEstimator):
         changes |= self.settings or {}
         plain = {k: x.item() if isinstance(x, np.generic) else x for k, x in changes.items()}
         config = updated(config, plain)
-        build.refuse_unused(config, plain)
         # Validation data is held out only if something reads it: a selection, or a temperature.
         loss = build.loss_of(config, build.router_of(config))
-        is_read = config.train.select_by or not targets.find(target)(()).temperature(loss, None)
+        is_read = config.train.select_by or not tasks.find(target)(()).temperature(loss, None)
         is_kept = is_read or "data.validation_fraction" in plain
         return config if is_kept else updated(config, {"data.validation_fraction": 0.0})
 
@@ -74,9 +74,9 @@ class _Estimator(base.BaseEstimator):
         config = updated(self._config(target), {"data.axes": order})
         dataset = Dataset(names, Split(x, labels, groups=groups), target=target)
         shown = progress.shown(self.verbose)
-        with tempfile.TemporaryDirectory(prefix="widecaps-") as workdir, parts.blamed(), shown:
+        with tempfile.TemporaryDirectory(prefix="widecaps-") as workdir, plugins.blamed(), shown:
             run.train(config, workdir, dataset)
-            self.model_ = loading.load(workdir)
+            self.model_ = load(workdir)
             _ = self.model_.info.table  # It is read now, while the folder exists.
         self._stored_shape = x.shape[1:]
 

@@ -6,6 +6,7 @@ import re
 from pathlib import Path
 
 import jax
+import numpy as np
 
 
 def _cpu_field(name: str) -> str | None:
@@ -18,7 +19,13 @@ def _cpu_field(name: str) -> str | None:
 
 def instruction_set() -> str:
     """Tells processors apart, since a cluster's nodes may share one cache of compiled code."""
-    return platform.machine() + (_cpu_field("flags|Features") or platform.node())
+    return platform.machine() + (_cpu_field("flags|Features") or _numpys_features())
+
+
+def _numpys_features() -> str:
+    """Where there is no /proc. The processor's name tells apart what NumPy does not."""
+    extensions = np.show_config("dicts")["SIMD Extensions"]
+    return " ".join([platform.processor(), *extensions["baseline"], *extensions.get("found", ())])
 
 
 def describe() -> str:

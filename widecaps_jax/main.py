@@ -10,6 +10,8 @@
   explain --model=MODEL --out=FILE.png IMAGE...
   dimensions --model=MODEL --out=FILE.png IMAGE
                                         the reconstruction as each number of a pose varies
+  diagnose --model=MODEL [--data=PATH] [--json] [--out=DIR]
+                                        whether each capsule layer is alive, and routes
   export --model=MODEL --out=FILE       FILE.safetensors, FILE.onnx, or else StableHLO
   report --workdir=DIR                  write report.html again
   check-routing SPEC                    test a router: a name, or file.py:function
@@ -32,7 +34,7 @@ import sys
 
 from absl import flags
 
-from widecaps_jax import errors, files, log, parts, text
+from widecaps_jax import errors, files, log, plugins, text
 
 _CONFIG, _RUN = ("config", "overrides"), ("workdir", "routing", "trust_code")
 _MODEL = ("model", "routing", "trust_code")
@@ -46,6 +48,7 @@ _COMMANDS = {
     "predict": ("predict", ["model", "paths"], [*_MODEL, "paths", "top_k", "out", "overrides"]),
     "explain": ("explain", ["model", "out", "paths"], [*_MODEL, "out", "paths"]),
     "dimensions": ("dimensions", ["model", "out", "paths"], [*_MODEL, "out", "paths"]),
+    "diagnose": ("diagnose", ["model"], [*_MODEL, "data", "overrides", "json", "out"]),
     "export": ("export", ["model", "out"], [*_MODEL, "out", "half"]),
     "report": ("report", ["workdir"], [*_RUN]),
     "crossval": ("crossval", ["config"], [*_CONFIG, "workdir", "folds", "json"]),
@@ -85,7 +88,7 @@ def _define_flags() -> flags.FlagValues:
         "workdir": "The run folder. Training's default is under runs/.",
         "model": "A run folder, a .safetensors file or pretrained:NAME.",
         "data": "Labelled data: to inspect, or to use instead of the run's test split.",
-        "out": "The file to write, or the folder for masks.",
+        "out": "The file to write, or the folder for masks or pictures.",
         "routing": "Where the run's own router now is: file.py:name.",
         "sweep": "A file that defines the sweep.",
         "shard": "I/N: do part I (from 0) of N of the sweep. A Slurm array sets it.",
@@ -199,7 +202,7 @@ def main(arguments: list[str] | None = None) -> int:
         print(f"{__doc__}\nFlags:\n{meanings}", end="")
         return 0 if arguments else 2
     try:
-        with log.to_stderr(), parts.blamed(), files.inputs_protected():
+        with log.to_stderr(), plugins.blamed(), files.inputs_protected():
             module, keywords = _parse(arguments)
             status = importlib.import_module(f"widecaps_jax.commands.{module}").run(**keywords)
         sys.stdout.flush()

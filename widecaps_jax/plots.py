@@ -5,7 +5,7 @@ import io
 import warnings
 from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
-from typing import ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
 import matplotlib
 from matplotlib.axes import Axes
@@ -103,7 +103,25 @@ def against(name: str, true: Sequence[float], predicted: Sequence[float]) -> Fig
     return figure
 
 
-def write(stem: Path, figure: Figure) -> None:
-    """As `STEM.png` and `STEM.pdf`."""
-    files.write_bytes(stem.with_name(f"{stem.name}.png"), png(figure))
+@styled
+def tiles(title: str, images: Sequence[Any], captions: Sequence[str]) -> Figure:
+    """Pictures in rows, each above its caption."""
+    height, width = images[0].shape[:2]
+    inches = 1.3 * min(max(width / height, 1), 4)
+    across = min(len(images), max(round(8 / inches), 1))
+    down, high = -(-len(images) // across), inches * height / width + 0.45
+    figure = Figure(figsize=(max(across * inches, 3), down * high + 0.3), layout="constrained")
+    for i, (image, caption) in enumerate(zip(images, captions, strict=True), start=1):
+        axis = figure.add_subplot(down, across, i, xticks=[], yticks=[], frame_on=False)
+        axis.imshow(image, "gray", vmin=0, vmax=255)
+        axis.set_xlabel(caption, fontsize=7)
+    figure.suptitle(title, size=9)
+    return figure
+
+
+def write(stem: Path, figure: Figure) -> bytes:
+    """As `STEM.png`, whose content it gives, and `STEM.pdf`."""
+    files.write_bytes(stem.with_name(f"{stem.name}.png"), content := png(figure))
+    figure.set_layout_engine("none")  # It has been laid out.
     files.write_bytes(stem.with_name(f"{stem.name}.pdf"), pdf(figure))
+    return content

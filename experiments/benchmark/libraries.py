@@ -19,9 +19,9 @@ from widecaps_jax.commands import common
 from widecaps_jax.config import build, load_config, loading, updated
 from widecaps_jax.models.variables import initial_variables, shapes
 from widecaps_jax.ops import use_kernels
-from widecaps_jax.recipes import muon
 from widecaps_jax.routing import registry
 from widecaps_jax.studies.typeset import markdown
+from widecaps_jax.training import muon
 
 _IMAGE = (28, 28, 1)
 _TIMED_IMPORT = """

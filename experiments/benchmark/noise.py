@@ -6,7 +6,7 @@ import numpy as np
 
 from widecaps_jax.config import load_config, updated
 from widecaps_jax.data import Dataset, Split
-from widecaps_jax.training.experiment import Experiment, prepare
+from widecaps_jax.experiment.resolve import Experiment, prepare
 
 
 def experiment_of(spec: str, batch: int, changes: Mapping[str, object]) -> Experiment:

@@ -44,8 +44,8 @@ def _ours(
     experiment = case.experiment
     changes = {"train.dtype": dtype, "train.steps_per_call": timing.CALLS}
     experiment = experiment.with_config(updated(experiment.config, changes))
-    steps = Steps(experiment)
-    calls, state = Calls(experiment, steps), devices.replicate(steps.initial_state(variables))
+    steps = Steps(experiment.job)
+    calls, state = Calls(experiment.job, steps), devices.replicate(steps.initial_state(variables))
     inputs = calls.inputs(range(timing.CALLS))
     fixed, (images, labels) = (
         devices.replicate(variables),
@@ -60,7 +60,7 @@ def _ours(
 
     def inference() -> Any:
         with layers():
-            return steps.judge(fixed, images, labels)
+            return steps.evaluate(fixed, images, labels)
 
     return {"training": training, "inference": timing.repeated(inference)}
 

@@ -8,18 +8,18 @@ import numpy as np
 
 from experiments.benchmark import noise
 from widecaps_jax import devices, hardware, ops
+from widecaps_jax.experiment.resolve import Experiment
 from widecaps_jax.models.variables import initial_variables
 from widecaps_jax.routing import registry
 from widecaps_jax.studies.typeset import markdown
 from widecaps_jax.training.calls import Calls
-from widecaps_jax.training.experiment import Experiment
 from widecaps_jax.training.steps import Steps
 
 
 def _step(experiment: Experiment, kernels: str) -> tuple[Callable[[], float], int]:
     """A function that times one step, and the bytes of that step's workspace."""
-    steps = Steps(experiment)
-    calls = Calls(experiment, steps)
+    steps = Steps(experiment.job)
+    calls = Calls(experiment.job, steps)
     variables = initial_variables(experiment.network, experiment.info.input_shape, 0)
     state, inputs = devices.replicate(steps.initial_state(variables)), calls.inputs(range(1))
     with ops.use_kernels(kernels):

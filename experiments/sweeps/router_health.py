@@ -1,7 +1,8 @@
 """Does `dynamic` route, and why is `em` fragile? The quickstart, scored on validation images."""
 
 _SHARPNESS = "model.routing_options.sharpness"
-_DYNAMIC, _EM = {"model.routing": "dynamic"}, {"model.routing": "em"}
+_DYNAMIC = {"model.routing": "dynamic"}
+_EM = {"model.routing": "em", "model.routing_options.iterations": 3}  # As in its paper.
 _NUDGED = {"optimizer.learning_rate": 0.03000003}  # By a millionth, as other rounding would.
 
 CONFIG = "quickstart"

@@ -5,9 +5,9 @@ from jax import lax
 from tests import helpers
 from widecaps_jax import ops, routing
 from widecaps_jax.analysis import cost
+from widecaps_jax.experiment.resolve import prepare
 from widecaps_jax.models.variables import shapes
 from widecaps_jax.routing import registry
-from widecaps_jax.training.experiment import prepare
 
 
 def unrolled(start, stop, body, x):
@@ -31,7 +31,7 @@ def test_every_round_of_nested_loops_is_counted(config):
     network = prepare(config).network
 
     def flops(*how):
-        changed = network.clone(router=looping(*how))
+        changed = network.clone(inner=network.inner.clone(router=looping(*how)))
         return cost.forward_flops(changed, shapes(changed, (8, 8, 1))[1], (8, 8, 1))
 
     none, one = flops(unrolled, 0), flops(unrolled, 1)

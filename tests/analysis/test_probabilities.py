@@ -57,7 +57,7 @@ def test_without_a_temperature_it_gives_scores(data_path, cli, tmp_path):
 
 @pytest.mark.parametrize("several", [False, True])
 def test_the_fit_finds_a_known_temperature_and_stays_modest_on_few_examples(several):
-    from widecaps_jax.targets.classification import calibration
+    from widecaps_jax.tasks.classification import calibration
 
     rng = np.random.default_rng(0)
     logits = rng.normal(size=(4000, 4))

@@ -9,10 +9,10 @@ from sklearn import metrics
 from experiments import coverage
 from tests import helpers
 from widecaps_jax.data import Split
-from widecaps_jax.targets.classification import bootstrap, evaluation
-from widecaps_jax.targets.classification import curves as score_plots
-from widecaps_jax.targets.classification import tables as scores
-from widecaps_jax.targets.classification.predictions import Predictions
+from widecaps_jax.reports import class_tables as scores
+from widecaps_jax.reports import curves as score_plots
+from widecaps_jax.tasks.classification import bootstrap, evaluation
+from widecaps_jax.tasks.classification.predictions import Predictions
 
 
 def drawn(classes, several=False, count=90, groups=None):

@@ -16,13 +16,13 @@ import widecaps_jax
 from tests import helpers
 from tests.data import writers
 from widecaps_jax import UserError
-from widecaps_jax.analysis import explanation, health
+from widecaps_jax.analysis import explanation
 from widecaps_jax.config import updated
 from widecaps_jax.export import programs as export
+from widecaps_jax.model import Model
 from widecaps_jax.models.variables import shapes
+from widecaps_jax.reports import class_tables as scores
 from widecaps_jax.routing import registry
-from widecaps_jax.runs.model import Model
-from widecaps_jax.targets.classification import tables as scores
 
 IMAGES, LABELS = helpers.stripes(37, 1)
 
@@ -142,19 +142,6 @@ def test_explain_draws_a_row_for_each_image(cli, trained, pictures, tmp_path):
     assert cli("explain", f"--workdir={trained}", f"--out={paths[0]}", *paths)[0] == 2
 
 
-def test_health_of_capsules_known_by_construction(model):
-    output = model.capsules(IMAGES[:2])
-    gates = np.zeros((2, 32, 3))
-    gates[..., 0] = 1
-    classes = output.layers["classes"]._replace(
-        coupling=gates, activation=np.array([[1, 0.5, 0.01]] * 2)
-    )
-    primary, last = health.layer_health(
-        output._replace(layers={**output.layers, "classes": classes})
-    )
-    assert primary[:2] == ("primary", 32) and last[1:] == pytest.approx((3, 1, 0, 1 / 3), abs=1e-6)
-
-
 def test_the_report_is_self_contained_and_keeps_names_as_text(cli, run_copy):
     (run_copy / "report.html").unlink()
     assert cli("report", f"--workdir={run_copy}")[0] == 0
@@ -165,9 +152,13 @@ def test_the_report_is_self_contained_and_keeps_names_as_text(cli, run_copy):
     assert [dict(attributes)["src"][:5] for name, attributes in tags if name == "img"][:7] == [
         "data:"
     ] * 7
-    assert {"0: <script>", "1: $x_1$", "Learning curves", "Explanations", "Capsule health"} <= set(
-        words
-    )
+    assert {
+        "0: <script>",
+        "1: $x_1$",
+        "Learning curves",
+        "Explanations",
+        "Do the capsules route?",
+    } <= set(words)
 
 
 def test_the_report_of_many_classes_and_of_an_unfinished_run(cli, run_copy, monkeypatch):

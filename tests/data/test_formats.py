@@ -6,7 +6,7 @@ from PIL import Image
 
 from tests.data import writers as w
 from widecaps_jax.data import decode, description, load_dataset
-from widecaps_jax.targets.classification import scarcity
+from widecaps_jax.reports import scarcity
 
 GREY_FORMS = {
     "idx": w.idx,

@@ -17,9 +17,9 @@ from tests.data.downloads import Download, advice, refusal
 from widecaps_jax import UserError
 from widecaps_jax.config import default_config, updated
 from widecaps_jax.data import Dataset, Split, description, given, load_dataset
+from widecaps_jax.reports import scarcity
 from widecaps_jax.runs import datasets, stored_preview
-from widecaps_jax.targets.classes import Classes
-from widecaps_jax.targets.classification import scarcity
+from widecaps_jax.tasks.classes import Classes
 
 _rng = np.random.default_rng(0)
 PATIENT = np.repeat(np.arange(30), 4)

@@ -14,8 +14,8 @@ from widecaps_jax import UserError
 from widecaps_jax.analysis.examples import examples_for
 from widecaps_jax.config import default_config, updated
 from widecaps_jax.data import Dataset, Split, given, load_dataset, named, preview
+from widecaps_jax.model import Model
 from widecaps_jax.runs import datasets
-from widecaps_jax.runs.model import Model
 
 NAMES = ["edema", "mass", "nodule"]
 MARKS = (np.arange(40)[:, None] >> np.arange(3)) % 2  # Every combination, five times.

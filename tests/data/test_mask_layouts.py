@@ -11,7 +11,7 @@ from PIL import Image
 
 from tests.data.downloads import advice, refusal
 from tests.data.test_values import dicom
-from tests.targets.test_masks import config_for, example, write
+from tests.tasks.test_masks import config_for, example, write
 from widecaps_jax import UserError
 from widecaps_jax.data import load_dataset, predicting
 from widecaps_jax.data.inputs import Intake

@@ -15,7 +15,7 @@ from tests.data.test_one_table import write_csv
 from widecaps_jax import UserError
 from widecaps_jax.config import adapt, load_config
 from widecaps_jax.data import description, load_dataset, recordings
-from widecaps_jax.recipes import augment
+from widecaps_jax.training import augment
 
 
 def wave(i, length, channels=1):

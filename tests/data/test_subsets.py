@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 from widecaps_jax import UserError
 from widecaps_jax.config import default_config, updated
 from widecaps_jax.data import Dataset, Split, dataset, load_dataset, splitting
+from widecaps_jax.reports import scarcity
 from widecaps_jax.runs import datasets
 from widecaps_jax.runs.run_folder import Record
-from widecaps_jax.targets.classification import scarcity
 
 
 def numbered(counts, start=0):

@@ -36,11 +36,12 @@ def test_a_module_keeps_its_options_and_each_layer_gets_its_own_weights():
 
 
 def test_the_network_takes_a_routers_name():
-    for router, layer in (("dynamic", "classes"), ("none", "classifier")):
-        network = models.CapsuleNetwork(3, nn.Sequential([lambda x, train: x]), router=router)
+    backbone = nn.Sequential([lambda x, train: x])
+    capsules, control = models.WideCaps(3, "dynamic", backbone), models.CNN(3, backbone)
+    for network, layer in ((capsules, "classes"), (control, "classifier")):
         assert layer in jax.eval_shape(network.init, KEY, FEATURES)["params"]
     with pytest.raises(UserError, match="'dynamic'"):
-        models.CapsuleNetwork(3, router="dinamic")
+        models.WideCaps(3, router="dinamic")
 
 
 def test_padding_keeps_the_grid_and_casts_no_vote():

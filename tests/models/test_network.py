@@ -7,7 +7,7 @@ from tests.helpers import NO_STAGES, assert_close, normal, shaken
 from widecaps_jax import UserError, layers, losses, ops
 from widecaps_jax.config import adapt, build, load_config, loading, updated
 from widecaps_jax.layers import capsules
-from widecaps_jax.models.network import cropped
+from widecaps_jax.models.task_network import cropped
 from widecaps_jax.models.variables import count_parameters, shapes
 from widecaps_jax.routing import registry
 
@@ -81,7 +81,7 @@ def test_every_router_fits_convolutional_and_dense_layers_and_every_parameter_le
         output, _ = network.apply(
             {**variables, "params": params}, images, True, labels, rngs=rngs, mutable=True
         )
-        name = build.loss_of(config, network.router)
+        name = build.loss_of(config, getattr(network.inner, "router", None))
         rebuilt = 0 if output.reconstruction is None else output.reconstruction.sum()
         return losses.BUILT_IN[name](output.classes, np.eye(4)[labels]).sum() + rebuilt
 
@@ -121,7 +121,8 @@ def test_kernels_types_and_remat_share_parameters_and_results(network_and_variab
     with ops.use_kernels("portable"):
         assert_close(run(network), expected, 1e-3)
     assert_close(run(network), expected, 1e-3)
-    assert_close(run(network.clone(backbone=network.backbone.clone(remat=True))), expected, 1e-3)
+    inner = network.inner.clone(backbone=network.inner.backbone.clone(remat=True))
+    assert_close(run(network.clone(inner=inner)), expected, 1e-3)
     loss, gradients = run(network.clone(dtype=jax.numpy.bfloat16))
     assert loss != expected[0] and float(loss) == pytest.approx(float(expected[0]), rel=0.05)
     assert {x.dtype for x in jax.tree.leaves((loss, gradients))} == {np.dtype("float32")}

@@ -49,7 +49,7 @@ def test_the_u_net_is_a_control_of_the_same_size(shape):
     ],
     ids=["widecaps", "starcaps", "capsnet"],
 )
-def test_a_papers_file_computes_what_its_config_does(config, network, shape):
+def test_a_networks_defaults_are_those_of_its_papers_config(config, network, shape):
     def program(module):
         weights = variables.shapes(built, shape)[1]
         with ops.use_kernels("xla"):

@@ -44,7 +44,11 @@ CASES = {
 def measure(changes):
     """Logits in training and evaluation, the loss, and two numbers for each gradient."""
     config = micro("unread", {**changes, "loss.label_smoothing": 0.1, "train.epochs": 2})
-    network, images, labels = build.build_network(config, 4), normal(6, 8, 8, 2), np.arange(6) % 4
+    network, images, labels = (
+        build.build_network(config, 4, layers_revision=1),
+        normal(6, 8, 8, 2),
+        np.arange(6) % 4,
+    )
     config.loss.name = build.loss_of(config, build.router_of(config))
     recipe = build_recipe(config, steps_per_epoch=1)
     variables = shaken(shapes(network, (8, 8, 2))[1])

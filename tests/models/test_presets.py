@@ -22,7 +22,7 @@ def dead_parameters(config, side):
         output, _ = network.apply(
             {**variables, "params": params}, images, True, labels, rngs=rngs, mutable=True
         )
-        each = losses.BUILT_IN[build.loss_of(config, network.router)]
+        each = losses.BUILT_IN[build.loss_of(config, getattr(network.inner, "router", None))]
         rebuilt = 0 if output.reconstruction is None else output.reconstruction.sum()
         return each(output.classes, np.eye(3)[labels]).sum() + rebuilt
 

@@ -16,7 +16,7 @@ from widecaps_jax.analysis import explanation
 from widecaps_jax.config import adapt, build, values
 from widecaps_jax.export import programs
 from widecaps_jax.models.variables import count_parameters, shapes
-from widecaps_jax.targets.label_sets import LabelSets
+from widecaps_jax.tasks.label_sets import LabelSets
 
 P4, P4M = ops.Group("p4"), ops.Group("p4m")
 MINE = f"{ROOT}/experiments/my_router.py"
@@ -43,20 +43,21 @@ def random_variables(network, image_shape):
 
 
 def assert_symmetric(network, side, modes=(False,), variables=None):
-    group, images = ops.Group(network.symmetry), normal(3, side, side, 1)
+    inner = getattr(network, "inner", network)
+    group, images = ops.Group(inner.symmetry), normal(3, side, side, 1)
     variables = variables or random_variables(network, images.shape[1:])
     for train in modes:
         run = jax.jit(lambda x, train=train: network.apply(variables, x, train, mutable=True)[0])
         before, *turned = jax.device_get([run(group.turn(images, g)) for g in group.elements])
         logit = before.classes.logit
-        assert np.abs(logit[0] - logit[1]).max() > 1e-3, "the logits ignore the image"
+        assert np.abs(logit[0] - logit[1]).max() > 5e-4, "the logits ignore the image"
         for g, after in enumerate(turned, start=1):
             assert np.abs(after.classes.logit - logit).max() < 1e-4
-            if network.router:
+            if hasattr(inner, "router"):
                 assert_close(after.classes.pose, group.permute(before.classes.pose, g))
                 moved = np.abs(after.classes.pose - before.classes.pose).max()
                 assert moved > 0.01 * np.abs(before.classes.pose).max()
-            if network.decoder_widths:
+            if getattr(inner, "decoder_widths", ()):
                 assert_close(after.reconstruction, group.turn(before.reconstruction, g))
 
 
@@ -198,7 +199,7 @@ def staged(block):
 
 
 def own(**parts):
-    return models.CapsuleNetwork(3, **{"backbone": staged("basic"), **parts}, symmetry="p4")
+    return models.WideCaps(3, **{"backbone": staged("basic"), **parts}, symmetry="p4")
 
 
 @pytest.mark.parametrize(

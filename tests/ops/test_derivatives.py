@@ -15,8 +15,8 @@ SMALL = {"stem_widths": (4,), "stem_strides": (1,), "depths": (1,), "widths": (8
 
 
 def network_function(router, dtype):
-    network = models.CapsuleNetwork(
-        3, models.Backbone(**SMALL, se_units=2), layers.PrimaryCapsules(2), router=router
+    network = models.WideCaps(
+        3, router, models.Backbone(**SMALL, se_units=2), layers.PrimaryCapsules(2)
     )
     x = normal(2, 4, 4, 1).astype(dtype)
     variables = shaken(shapes(network, x.shape[1:])[1])

@@ -9,7 +9,7 @@ from jax import lax
 
 from tests.helpers import assert_close, normal, shaken
 from tests.ops.test_ops import assert_like_the_plain_one, kernels_in, with_gradients
-from widecaps_jax import ops
+from widecaps_jax import layers, ops, routing
 from widecaps_jax.ops import grid, twins
 from widecaps_jax.routing import star
 
@@ -81,3 +81,27 @@ def test_extreme_votes_stay_finite_and_nan_gets_through():
     x[0], x[1] = 1e4 * x[0], np.nan
     mean = jax.jit(function)(params, x)[0].mean
     assert np.isfinite(mean[0]).all() and np.isnan(mean[1]).all() and np.isfinite(mean[2:]).all()
+
+
+@pytest.mark.parametrize("train", [False, True])
+def test_the_gpus_twin_has_the_same_results_and_gradients(train, monkeypatch):
+    layer = layers.CapsuleLayer(3, routing.StarRouter(noise=False, parent=None), 2)
+    capsules = layers.Capsules(normal(5, 3, 3, 2, 16), np.ones((5, 3, 3, 2), "f4"))
+    variables = shaken(jax.eval_shape(layer.init, jax.random.key(0), capsules))
+
+    def run():
+        def loss(params):
+            routed, stats = layer.apply(
+                variables | {"params": params}, capsules, train, mutable=["batch_stats"]
+            )
+            return jax.numpy.sin(routed.pose).sum(), (routed, stats)
+
+        return jax.jit(jax.grad(loss, has_aux=True))(variables["params"])
+
+    with ops.use_kernels("xla"):
+        expected = run()
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    assert_close(run(), expected, 2e-3)
+    with twins.computing_in("bfloat16"):
+        pose = run()[1][0].pose
+    assert 1e-4 < np.abs(pose - expected[1][0].pose).max() < 0.05 * np.abs(pose).max()

@@ -19,7 +19,10 @@ from widecaps_jax.studies import results
 FIXTURES = helpers.ROOT / "tests/fixtures"
 DATA = FIXTURES / "format1/stripes.npz"
 CHANGELOG = (helpers.ROOT / "CHANGELOG.md").read_text(encoding="utf-8")
-CHANGED = {"widecaps_jax.data.Dataset"}  # Each must have its upgrade step in the changelog.
+CHANGED = {
+    "widecaps_jax.data.Dataset",
+    "widecaps_jax.models.CapsuleNetwork",
+}  # Each must have its upgrade step in the changelog.
 surface = functools.cache(record.surface)
 
 

@@ -25,7 +25,7 @@ NEED_A_MODULE = [
 def test_sound_routers_pass(router):
     result = routing.check_routing(router)
     assert result.failures == {}
-    assert len(result.passed) == 15 - len(result.skipped) >= 13
+    assert len(result.passed) == 16 - len(result.skipped) >= 14
 
 
 @pytest.mark.parametrize("function", NEED_A_MODULE)
@@ -33,8 +33,8 @@ def test_a_function_that_no_layer_can_call_fails_for_that_alone(function):
     assert list(routing.check_routing(function).failures) == ["arguments"]
 
 
-def mean(votes):
-    pose = votes.astype(jnp.float32).mean(-3)
+def mean(votes, mask=None):
+    pose = votes.astype(jnp.float32).sum(-3) / routing.count_children(votes, mask)
     return routing.Routed.from_logit(pose, ops.length(pose))
 
 
@@ -80,6 +80,7 @@ WRONG = {
     "finite at tiny votes": lambda v: mean(jnp.where(v == 0, 0, v / jnp.where(v == 0, 1, v**4))),
     "finite at huge votes": overflowing,
     "gradient": lambda v: mean(jax.lax.stop_gradient(v)),
+    "mask": lambda v, mask=None: mean(v),
     "bfloat16": lambda v: mean((v + 500) - 500),
 }
 

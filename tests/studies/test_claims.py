@@ -6,11 +6,8 @@ import scipy.stats
 
 import widecaps_jax
 from tests import helpers
-from widecaps_jax.analysis import health
-from widecaps_jax.data import Dataset, Split, tasks
-from widecaps_jax.layers import Output
-from widecaps_jax.routing import Routed
-from widecaps_jax.studies import comparison, paired, protocol, results
+from widecaps_jax.data import Dataset, Split, variants
+from widecaps_jax.studies import comparison, paired, protocol, results, summary
 
 
 def dots(count):
@@ -22,14 +19,14 @@ def dots(count):
 
 def test_overlapping_images_are_sums_of_two_classes():
     split = dots(40)
-    pairs = tasks.overlaid(split, 4, 0)
+    pairs = variants.overlaid(split, 4, 0)
     assert (pairs.labels.sum(1) == 2).all() and pairs.labels[np.arange(40), split.labels].all()
     np.testing.assert_array_equal(pairs.images, np.tensordot(pairs.labels, split.images[:4], 1))
-    assert set(np.unique(tasks.overlaid(dots(400), 4, 2).images)) == {0, 200, 255}
+    assert set(np.unique(variants.overlaid(dots(400), 4, 2).images)) == {0, 200, 255}
 
 
 def test_rotated_images_keep_their_radius_and_lie_in_one_split_each():
-    turned = tasks.rotated(Dataset([*"abcd"], dots(600), None, dots(100)))
+    turned = variants.rotated(Dataset([*"abcd"], dots(600), None, dots(100)))
     assert [len(split) for split in turned.splits.values()] == [100, 20, 580]
     spots = np.array([np.unravel_index(x.argmax(), (8, 8)) for x in turned.test.images]) - 3.5
     assert np.abs(np.hypot(*spots.T) - 2.1).max() < 0.8 and len(np.unique(spots, axis=0)) > 8
@@ -50,14 +47,6 @@ def test_a_run_on_pairs_finds_both_and_rebuilds_each_apart(config, tmp_path):
     brightest = {int(part.argmax()) for part in output.reconstruction[0]}
     assert brightest == {2 * 8 + 2, 5 * 8 + 5}
     assert "Reconstructions" in (tmp_path / "report.html").read_text(encoding="utf-8")
-
-
-@pytest.mark.parametrize(
-    ("coupling", "idle"), [([0.33, 0.33, 0.34], True), ([0.6, 0.2, 0.2], False)]
-)
-def test_even_couplings_count_as_no_routing(coupling, idle):
-    routed = Routed(None, None, np.ones((1, 3)), np.array([[coupling]]))
-    assert health.layer_health(Output(routed, {"classes": routed}))[0].is_idle is idle
 
 
 def test_a_difference_is_scipys_paired_interval_at_the_corrected_level():
@@ -122,11 +111,31 @@ def test_a_quick_comparison_says_where_it_is_and_uses_the_short_rows(cli, tmp_pa
             if row["seed"] == str(cells[0].config.seed)
         ]
         (workdir / task).mkdir(parents=True, exist_ok=True)
-        results.add_row(workdir / task / "results.csv", stored | {"variant": "yours"})
+        results.add_row(
+            workdir / task / "results.csv", stored | cells[0].keys | {"run": cells[0].name}
+        )
         return 0
 
     monkeypatch.setattr(protocol, "run", as_good_as_uniform)
     status, table, error = cli("compare", "--router=uniform", "--quick", f"--workdir={tmp_path}")
-    assert status == 0 and "Task 2 of 3 (short_rotated), seed 3 of 3, with about" in error
+    assert status == 0 and "Task 2 of 3 (short_rotated), run 5 of 6, with about" in error
     assert "not run" not in table and "p4" not in table and "FGSM" not in table
-    assert table.split("yours − uniform")[1].count("+0.00 (") == 3
+    uniform, flat = table.split("yours − uniform")[1].split("yours − itself, flat")
+    assert uniform.count("+0.00") == flat.count("+0.00") == 3
+
+
+@pytest.mark.parametrize("gains", [[1.4, 1.4], [1.4, 1.41], [1.4, 1.4, 1.4]])
+def test_two_seeds_or_tied_ones_support_no_interval_and_no_p_value(gains):
+    rows = [
+        {
+            "run": "",
+            "variant": name,
+            "seed": str(seed),
+            "status": "done",
+            "test_accuracy": str(x / 100),
+        }
+        for seed, gain in enumerate(gains)
+        for name, x in (("a", 90 + seed), ("b", 90 + seed + gain))
+    ]
+    header, _, line = summary.table(rows, ["test_accuracy"], "a")
+    assert len(line[header.index("Difference")]) == 5 and line[header.index("p")] == "–"

@@ -112,7 +112,7 @@ def test_a_fold_that_lacks_a_class_does_not_raise_the_balanced_accuracy(cli, tmp
     assert [r["test_balanced_accuracy"] for r in result["by_fold"] if "test_f1" in r] == [1 / 3]
     table = (tmp_path / "folds/table.md").read_text(encoding="utf-8")
     assert "| Balanced accuracy | – | 33.3% |" in table and "have only one example" in table
-    assert "have no test image" in (tmp_path / "folds/report.html").read_text(encoding="utf-8")
+    assert "have no test example" in (tmp_path / "folds/report.html").read_text(encoding="utf-8")
 
 
 def test_grouped_folds_change_with_the_seed_and_stay_even(config):

@@ -7,7 +7,7 @@ from PIL import Image, ImageEnhance, ImageOps
 from tests.helpers import assert_close, normal, shaken
 from tests.training.test_recipes import augmented
 from widecaps_jax.models import Backbone
-from widecaps_jax.recipes import trivial_augment as ta
+from widecaps_jax.training import trivial_augment as ta
 
 PIXELS = np.random.default_rng(0).integers(30, 200, (12, 12, 3), np.uint8)
 

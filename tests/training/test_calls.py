@@ -1,9 +1,12 @@
 """Many steps in one call, as a GPU trains, on this process's four CPU devices."""
 
+import jax
 import pytest
 
 import widecaps_jax
+from tests import helpers
 from tests.helpers import assert_close, logged_steps, micro, weights
+from widecaps_jax import devices
 from widecaps_jax.runs import metrics_log
 from widecaps_jax.training import calls
 
@@ -58,3 +61,24 @@ def test_divergence_inside_a_call_names_its_step(data_path, tmp_path):
         messages.append(str(error.value))
         assert not list((tmp_path / str(count)).glob("checkpoints/*"))
     assert messages[0] == messages[1] and "step 8" not in messages[0]
+
+
+def test_many_batches_a_call_predict_as_one_does_with_their_weights_folded_once(trained):
+    one, many = widecaps_jax.load(trained), widecaps_jax.load(trained)
+    many.config.train.steps_per_call, images = 3, helpers.stripes(70, 5)[0]
+    helpers.assert_close(many.logits(images), one.logits(images))
+    program = jax.make_jaxpr(many._programs.logits)(
+        many.variables, images[:48].reshape(3, 16, 8, 8, 1), 2
+    )
+    before, inside = str(program).split("while[")
+    assert "rsqrt" in before and inside.count("rsqrt") < before.count("rsqrt")
+
+
+def test_xla_takes_our_options_for_a_gpu(monkeypatch):
+    lowered, before = (
+        jax.jit(lambda x: x + 12345).lower(1.0),
+        jax.config.jax_persistent_cache_min_compile_time_secs,
+    )
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    assert len(devices.compiler_options(True)) == 4 and devices.compile(lowered, True)(1.0) == 12346
+    assert jax.config.jax_persistent_cache_min_compile_time_secs == before

@@ -15,9 +15,9 @@ import widecaps_jax
 from tests import helpers
 from tests.helpers import STEPS, finish, logged_steps, start, train_flags, wait_for, weights
 from widecaps_jax.config import updated
+from widecaps_jax.experiment import run
 from widecaps_jax.runs import checkpoints
 from widecaps_jax.runs.run_folder import RunFolder
-from widecaps_jax.training import run
 
 ENDLESS = {
     "train.epochs": 100_000,

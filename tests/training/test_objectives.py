@@ -14,9 +14,9 @@ import widecaps_jax
 from tests import helpers
 from widecaps_jax import UserError, train_and_evaluate
 from widecaps_jax.analysis import explanation
+from widecaps_jax.experiment.resolve import prepare
 from widecaps_jax.routing import Routed
 from widecaps_jax.runs import metrics_log
-from widecaps_jax.training.experiment import prepare
 
 
 def test_the_best_weights_are_the_runs_model_and_survive_a_resume(tmp_path):

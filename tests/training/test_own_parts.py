@@ -12,14 +12,14 @@ import pytest
 import widecaps_jax
 from tests import helpers
 from tests.helpers import assert_close, micro, train_flags, weights
-from widecaps_jax import UserError, data, parts
+from widecaps_jax import UserError, data, plugins
 from widecaps_jax.config import build
+from widecaps_jax.experiment.resolve import prepare
 from widecaps_jax.models import variables
 from widecaps_jax.runs import checkpoints, metrics_log
-from widecaps_jax.training.experiment import prepare
 
 IMAGES, _ = helpers.stripes(9, 3)
-PARTS = """
+PLUGINS = """
 import flax.linen as nn
 import jax.numpy as jnp
 import optax
@@ -56,7 +56,7 @@ def unsummed_loss(routed, targets):
 def mine(tmp_path):
     (tmp_path / "src").mkdir()
     (tmp_path / "src/helper.py").write_text("SIGN = 1\n")
-    (tmp_path / "src/mine.py").write_text(PARTS)
+    (tmp_path / "src/mine.py").write_text(PLUGINS)
     return tmp_path / "src/mine.py"
 
 
@@ -122,9 +122,9 @@ def test_an_error_shows_its_line_and_may_be_mended_in_the_same_folder(
     changes = {"loss.name": f"{mine}:broken_loss", "train.stop_after_steps": 1}
     flags = train_flags(data_path, tmp_path / "run", changes)
     status, _, err = cli(*flags)
-    line = PARTS.splitlines().index("    return routed.logits") + 1
+    line = PLUGINS.splitlines().index("    return routed.logits") + 1
     assert status == 2 and f"{mine}, line {line} (`return routed.logits`)" in err
-    mine.write_text(PARTS.replace("routed.logits", "-(routed.logit * targets).sum(-1)"))
+    mine.write_text(PLUGINS.replace("routed.logits", "-(routed.logit * targets).sum(-1)"))
     assert cli(*flags)[0] == 0
 
 
@@ -148,7 +148,7 @@ def test_an_error_in_a_neighbour_names_that_file(text, line, tmp_path):
     (tmp_path / "v1.2 (copy).py").write_text("import other\n")
     (tmp_path / "other.py").write_text(text)
     with pytest.raises(UserError, match=f"other.py, line {line}"):
-        parts.find("loss", f"{tmp_path}/v1.2 (copy).py:f", {})
+        plugins.find("loss", f"{tmp_path}/v1.2 (copy).py:f", {})
 
 
 def test_neighbours_of_one_name_stay_apart(tmp_path, monkeypatch):
@@ -162,12 +162,12 @@ def test_neighbours_of_one_name_stay_apart(tmp_path, monkeypatch):
             "    return value.VALUE, kit.value.VALUE"
         )
         monkeypatch.syspath_prepend(folder.parent)
-        assert set(parts.code_of("kit.part:f").files) == {
+        assert set(plugins.code_of("kit.part:f").files) == {
             f"kit/{name}.py" for name in ("__init__", "value", "part")
         }
-        found.append(parts.find("loss", "kit.part:f", {}))
+        found.append(plugins.find("loss", "kit.part:f", {}))
     assert [f() for f in found] == [(1, 1), (2, 2)] and "kit" not in sys.modules
-    assert parts.code_of("optax:adam") is None
+    assert plugins.code_of("optax:adam") is None
 
 
 def logits_of(config):

@@ -11,10 +11,10 @@ from widecaps_jax.config.recipes import build_recipe
 from widecaps_jax.data import Split, batches
 from widecaps_jax.devices import DEVICE_AXIS
 from widecaps_jax.models.variables import shapes
-from widecaps_jax.recipes import augment, muon
 from widecaps_jax.routing import Routed
-from widecaps_jax.targets.classes import Classes
-from widecaps_jax.targets.classification import evaluation
+from widecaps_jax.tasks.classes import Classes
+from widecaps_jax.tasks.classification import evaluation
+from widecaps_jax.training import augment, muon
 
 
 def configured(section, **changes):

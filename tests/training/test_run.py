@@ -14,9 +14,11 @@ from tests.helpers import STEPS, logged_steps, snapshot, weights
 from widecaps_jax import UserError, devices, train_and_evaluate
 from widecaps_jax.config import build, load_config, updated
 from widecaps_jax.data import batches, tfrecord
+from widecaps_jax.experiment import resolve as experiment
+from widecaps_jax.experiment import run
 from widecaps_jax.models.variables import initial_variables, shapes
 from widecaps_jax.runs import metrics_log
-from widecaps_jax.training import experiment, progress, run, steps
+from widecaps_jax.training import progress, steps
 
 
 def test_a_run_learns_and_fills_its_folder(trained):
@@ -91,7 +93,7 @@ def test_another_config_is_refused_and_nothing_is_overwritten(
 
 def after_steps(config, count):
     prepared = experiment.prepare(config)
-    step = steps.Steps(prepared)
+    step = steps.Steps(prepared.job)
     state = devices.replicate(step.initial_state(initial_variables(prepared.network, (8, 8, 1), 0)))
     source = batches.TrainingBatches(prepared.dataset.train, config.train.batch_size, 0)
     for i in range(count):

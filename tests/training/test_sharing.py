@@ -7,9 +7,10 @@ import pytest
 import widecaps_jax
 from tests.helpers import BARE, assert_close, micro, stripes, weights
 from widecaps_jax import compiled
-from widecaps_jax.runs.model import Model
+from widecaps_jax.experiment import resolve as experiment
+from widecaps_jax.model import Model
 from widecaps_jax.studies import crossval
-from widecaps_jax.training import experiment, steps
+from widecaps_jax.training import steps
 
 pytestmark = pytest.mark.unshared
 OTHER_NUMBERS = {
@@ -53,7 +54,7 @@ def test_the_folds_of_a_cross_validation_have_one_step(data_path, tmp_path, monk
 
 
 def programs_of(data_path, changes):
-    return steps.Steps(experiment.prepare(micro(data_path, changes))).programs
+    return steps.Steps(experiment.prepare(micro(data_path, changes)).job).programs
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,7 @@ from widecaps_jax._fast import affine, attention_pool, conv, grid, normed_votes,
 TWINS: dict[str, Callable] = {
     "conv_and_moments": conv.conv_and_moments,
     "channel_moments": affine.channel_moments,
+    "batch_moments": affine.batch_moments,
     "combine": affine.combine,
     "grouped_product": votes.grouped_product,
     "pose_product": votes.pose_product,

@@ -59,6 +59,14 @@ def channel_moments(_: Callable, kernels: str, x: Array) -> Moments | None:
     return values / pixel_count(x), squares / pixel_count(x)
 
 
+def batch_moments(_: Callable, __: str, x: Array, ___: Moments) -> Array | None:
+    """A GPU sums over the whole batch at once faster than over each example and then the batch."""
+    if jax.default_backend() == "cpu":
+        return None
+    x, axes = x.astype(jnp.promote_types(x.dtype, jnp.float32)), tuple(range(x.ndim - 1))
+    return jnp.stack([x.mean(axes), jnp.square(x).mean(axes)])
+
+
 def _plain(slope: float, x: Array, scale: Array, z: Any, z_scale: Any, shift: Array) -> Array:
     y = x * _over_pixels(scale, x) + _over_pixels(shift, x)
     if z is not None:
@@ -99,7 +107,7 @@ def _evaluated(first: Scaled, second: Scaled | None, slope: float, kernels: str)
 def combine(
     _: Callable, kernels: str, first: Scaled, second: Scaled | None = None, *, relu: bool = False
 ) -> Array | None:
-    is_alike = second is None or jax.typeof(second.x) == jax.typeof(first.x)
+    is_alike = second is None or (second.x.shape, second.x.dtype) == (first.x.shape, first.x.dtype)
     if not is_alike or not suits(*first, *(second or ())):
         return None
     return _evaluated(first, second, 0 if relu else 1, kernels)

@@ -15,7 +15,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax, nn
 
-from widecaps_jax._fast import grid, native
+from widecaps_jax._fast import batch_last, grid, native
 from widecaps_jax._fast.derivatives import Arrays, accelerated
 from widecaps_jax.ops.grid import Layer, Pooled, pooled
 
@@ -129,6 +129,8 @@ def attention_pool(
     activations: Sequence[Callable],
     train: bool,
 ) -> Pooled | None:
+    if jax.default_backend() == "gpu" and x.dtype == jnp.float32:
+        return batch_last.attention_pool(x, layers, activations, train)
     weights = [w for w, _ in layers]
     if not (
         tuple(activations) == (nn.leaky_relu, nn.leaky_relu, nn.sigmoid)

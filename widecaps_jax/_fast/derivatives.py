@@ -10,7 +10,7 @@ from typing import Any
 import jax
 from jax import Array
 from jax.custom_derivatives import SymbolicZero
-from jax.extend.core import Primitive
+from jax.extend.core import Primitive, jaxpr_as_fun
 from jax.interpreters import ad, batching, mlir
 
 Arrays = Sequence[Any]  # None stands for an array that is left out.
@@ -49,8 +49,54 @@ ad.primitive_transposes[_tangent] = _transpose
 batching.primitive_batchers[_tangent] = _batch
 
 
+# Its value is `fast`'s; or `plain`'s in a program that the compiler divides among devices, since it
+# would have to gather every array for a C++ kernel. That is known only as the program is lowered.
+_either = Primitive("twin_or_plain")
+_either.multiple_results = True
+
+
+def _lower_either(context: Any, *args: Any, fast: Callable, plain: Callable, **_: Any) -> Any:
+    is_divided = getattr(context.module_context.axis_context, "num_devices", 1) > 1
+    return mlir.lower_fun(plain if is_divided else fast)(context, *args)
+
+
+_either.def_impl(lambda *args, fast, **_: fast(*args))
+_either.def_abstract_eval(lambda *_, types, **__: types)
+mlir.register_lowering(_either, _lower_either)
+batching.primitive_batchers[_either] = _batch
+
+
+def _unless_divided(fast: Callable, plain: Callable) -> Callable:
+    def call(*args: Any) -> Any:
+        if jax.sharding.get_abstract_mesh().manual_axes:
+            return _varying_alike((args, fast(*args)))[1]
+        if jax.device_count() == 1:
+            return fast(*args)
+        leaves, layout = jax.tree.flatten(args)
+        program, shapes = jax.make_jaxpr(fast, return_shape=True)(*args)
+        found = _either.bind(
+            *leaves,
+            fast=jaxpr_as_fun(program),
+            plain=lambda *xs: jax.tree.leaves(plain(*jax.tree.unflatten(layout, xs))),
+            types=tuple(program.out_avals),
+        )
+        return jax.tree.unflatten(jax.tree.structure(shapes), found)
+
+    return call
+
+
+def _varying_alike(inputs: Arrays) -> Arrays:
+    """Under `shard_map`, a kernel's inputs and outputs must vary over the same axes."""
+
+    def axes(x: Array) -> frozenset:
+        return jax.typeof(x).manual_axis_type.varying
+
+    every = frozenset().union(*map(axes, jax.tree.leaves(inputs)))
+    return jax.tree.map(lambda x: jax.lax.pcast(x, tuple(every - axes(x)), to="varying"), inputs)
+
+
 def _differentiated_as(plain: Callable, fast: Callable) -> Callable:
-    function = jax.custom_jvp(fast)
+    function = jax.custom_jvp(_unless_divided(fast, plain))
     function.defjvp(lambda xs, tangents: (function(*xs), jax.jvp(plain, xs, tangents)[1]))
     return function
 
@@ -61,7 +107,7 @@ def accelerated(plain: Callable, forward: Callable, backward: Callable) -> Calla
     `backward(inputs, outputs, cotangents, wanted)` gives a gradient for each input. It may give
     None for those that are not `wanted`.
     """
-    function = jax.custom_jvp(lambda *inputs: forward(*inputs))  # Without its default arguments.
+    function = jax.custom_jvp(_unless_divided(forward, plain))
 
     def rule(inputs: Arrays, tangents: Arrays) -> Any:
         outputs = function(*inputs)
@@ -97,4 +143,4 @@ def accelerated(plain: Callable, forward: Callable, backward: Callable) -> Calla
         return outputs, jax.tree.unflatten(results, found)
 
     function.defjvp(rule, symbolic_zeros=True)
-    return function
+    return lambda *inputs: function(*_varying_alike(inputs))

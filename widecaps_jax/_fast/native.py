@@ -36,7 +36,11 @@ _FLAGS = ("-O2", "-std=c++17", "-ffp-contract=fast", "-fno-math-errno", "-shared
 
 
 def _compiler() -> list[str]:
-    return shlex.split(os.environ.get("CXX", "")) or ["c++"]
+    """`$CXX` is a program's path, with any spaces or backslashes, or else a command line."""
+    named = os.environ.get("CXX", "")
+    if shutil.which(named):
+        return [named]
+    return [word.strip('"') for word in shlex.split(named, posix="\\" not in named)] or ["c++"]
 
 
 def _target() -> list[str]:

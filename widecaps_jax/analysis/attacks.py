@@ -20,7 +20,7 @@ from widecaps_jax.analysis.adversaries import Victim
 from widecaps_jax.data import Split
 from widecaps_jax.data.scale import as_levels
 from widecaps_jax.log import log
-from widecaps_jax.runs.model import Model
+from widecaps_jax.runs.model import Predictor
 
 Logits = Callable[[Array], Array]  # Of pixels in 0..1.
 Search = Callable[[np.ndarray, np.ndarray], np.ndarray]  # From pixels and labels to worse pixels.
@@ -43,7 +43,7 @@ class _Substitute(nn.Module):
         return nn.Dense(self.classes)(x.reshape(len(x), -1))
 
 
-def _substitute_for(model: Model, images: np.ndarray) -> Logits:
+def _substitute_for(model: Predictor, images: np.ndarray) -> Logits:
     """A small plain network that has learned the model's answers, and has none of its gradients."""
     network, optimizer = _Substitute(len(model.class_names)), optax.adam(0.003)
     answers = model.logits(as_levels(images)).argmax(-1)
@@ -65,14 +65,14 @@ def _substitute_for(model: Model, images: np.ndarray) -> Logits:
     return lambda pixels: logits(params, pixels)
 
 
-def _logits_of(model: Model) -> Logits:
+def _logits_of(model: Predictor) -> Logits:
     return lambda pixels: model.apply(model.variables, pixels).classes.logit
 
 
 class Attacker:
     """`source` is the model that the transfer attack is made on. None: a substitute is trained."""
 
-    def __init__(self, model: Model, examples: Split, source: Model | None = None) -> None:
+    def __init__(self, model: Predictor, examples: Split, source: Predictor | None = None) -> None:
         model.require_image_classes("attack")
         shared = [
             (m.class_names, m.info.input_shape, m.multilabel) for m in (model, source or model)

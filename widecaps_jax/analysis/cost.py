@@ -12,10 +12,10 @@ from jax.extend.core import Jaxpr, Literal, jaxprs_in_params
 from jax.interpreters import partial_eval
 
 from widecaps_jax import devices, errors, ops
+from widecaps_jax.experiment.resolve import Experiment
 from widecaps_jax.models.variables import Variables, count_parameters, initial_variables
-from widecaps_jax.runs.model import Model
+from widecaps_jax.runs.model import Predictor
 from widecaps_jax.training.calls import Calls
-from widecaps_jax.training.experiment import Experiment
 from widecaps_jax.training.steps import Steps
 
 
@@ -61,7 +61,7 @@ def _flops_by_xla(jaxpr: Jaxpr) -> float:
     count = len(jaxpr.constvars)
     shapes = [variable.aval for variable in (*jaxpr.constvars, *jaxpr.invars)]
     program = jax.jit(lambda *x: jax.core.eval_jaxpr(jaxpr, x[:count], *x[count:]))
-    with jax.default_device(jax.local_devices(backend="cpu")[0]):
+    with jax.default_device(devices.host_cpu()):
         counts: Any = program.lower(*shapes).cost_analysis()
     return counts.get("flops", 0.0)
 
@@ -122,7 +122,7 @@ def flops_of(experiment: Experiment) -> float:
     return forward_flops(experiment.network, experiment.variable_shapes, shape)
 
 
-def latency(model: Model) -> float:
+def latency(model: Predictor) -> float:
     """The median seconds from one example on the device to its logits."""
     logits = jax.jit(lambda variables, x: model.apply(variables, x).classes.logit)
     example, seconds = jnp.zeros((1, *model.info.input_shape)), []
@@ -135,8 +135,8 @@ def latency(model: Model) -> float:
 
 def training_step(experiment: Experiment) -> tuple[int, float]:
     """A step's bytes on each device, and its seconds, from a few steps that are thrown away."""
-    config, steps = experiment.config, Steps(experiment)
-    calls = Calls(experiment, steps)
+    config, steps = experiment.config, Steps(job := experiment.job)
+    calls = Calls(job, steps)
     variables = initial_variables(experiment.network, experiment.info.input_shape, config.seed)
     state = devices.replicate(steps.initial_state(variables))
     inputs = calls.inputs(range(calls.most_steps))

@@ -6,12 +6,12 @@ from matplotlib.figure import Figure
 from widecaps_jax import plots
 from widecaps_jax.data import preview
 from widecaps_jax.data.scale import as_levels
-from widecaps_jax.runs.model import Model
+from widecaps_jax.runs.model import Predictor
 
 AMOUNTS = np.linspace(-0.25, 0.25, 11)
 
 
-def reconstructions(model: Model, example: np.ndarray) -> tuple[int, np.ndarray]:
+def reconstructions(model: Predictor, example: np.ndarray) -> tuple[int, np.ndarray]:
     """The predicted class, and levels `[dimensions, amounts, ...]` from its changed poses."""
     model.require_decoder()
     classes = model.capsules(as_levels(example[None])).classes
@@ -23,7 +23,7 @@ def reconstructions(model: Model, example: np.ndarray) -> tuple[int, np.ndarray]
 
 
 @plots.styled
-def draw(model: Model, example: np.ndarray) -> Figure:
+def draw(model: Predictor, example: np.ndarray) -> Figure:
     """A row for each dimension, and a column for each amount that is added to it."""
     label, rebuilt = reconstructions(model, example)
     sheet = np.vstack([np.hstack(list(map(preview.viewable, row))) for row in rebuilt])

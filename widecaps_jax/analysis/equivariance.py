@@ -11,7 +11,7 @@ from widecaps_jax import devices, ops
 from widecaps_jax.analysis.transforms import Affine, warp
 from widecaps_jax.data import Split, batches
 from widecaps_jax.models.variables import initial_variables
-from widecaps_jax.runs.model import Model
+from widecaps_jax.runs.model import Predictor
 
 # Pixels in 0..1 to logits [N, classes] and class poses [N, classes, dim].
 Network = Callable[[jax.Array], tuple[jax.Array, jax.Array]]
@@ -112,7 +112,7 @@ class Probe:
         }
 
 
-def probe_of(model: Model, examples: Split, untrained: bool = False) -> Probe:
+def probe_of(model: Predictor, examples: Split, untrained: bool = False) -> Probe:
     """`untrained` measures the same network with its initial weights, as a control."""
     model.require_image_classes("equivariance")
     variables = model.variables
@@ -126,7 +126,7 @@ def probe_of(model: Model, examples: Split, untrained: bool = False) -> Probe:
     return Probe(network, Split(model.info.framed(examples.images), examples.labels))
 
 
-def measure(model: Model, examples: Split, *, untrained: bool = False) -> dict[str, Any]:
+def measure(model: Predictor, examples: Split, *, untrained: bool = False) -> dict[str, Any]:
     return probe_of(model, examples, untrained).measure()
 
 

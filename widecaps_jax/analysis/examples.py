@@ -15,14 +15,14 @@ from widecaps_jax.data.table import Table
 from widecaps_jax.log import caveat, caveats, log
 from widecaps_jax.runs import datasets, migrate, seen
 from widecaps_jax.runs.lineage import Lineage
-from widecaps_jax.runs.model import Model
-from widecaps_jax.targets import Answers
-from widecaps_jax.targets.answers import Scores
+from widecaps_jax.runs.model import Predictor
+from widecaps_jax.tasks import Answers
+from widecaps_jax.tasks.answers import Scores
 
 # The keys that say where things are in a run's own data, and may say so of other data too.
 _OF_LAYOUT = (
     *("include", "exclude", "file_column", "input_columns", "axes", "label_column"),
-    *("label_pattern", "split_column"),
+    *("label_pattern", "split_column", "norb_stereo"),
 )
 
 
@@ -35,11 +35,11 @@ def reading_keys(overrides: Mapping[str, Any]) -> dict[str, Any]:
     return {key.removeprefix("data."): value for key, value in overrides.items()}
 
 
-def layout_of(model: Model) -> dict[str, Any]:
+def layout_of(model: Predictor) -> dict[str, Any]:
     return {key: model.config.data[key] for key in _OF_LAYOUT}
 
 
-def _read(model: Model, path: str, given: Mapping[str, Any]) -> loading.Held:
+def _read(model: Predictor, path: str, given: Mapping[str, Any]) -> loading.Held:
     """Unless the user says how, in the way of the run's own data, where that fits."""
     data, intake, shape = model.config.data, model.intake, model.image_shape
     general = {
@@ -50,7 +50,7 @@ def _read(model: Model, path: str, given: Mapping[str, Any]) -> loading.Held:
         "group_by": model.info.group_by,
         "rank": len(shape) - 1,
     }
-    coding = model.target.details.get("coding")
+    coding = model.task.details.get("coding")
     is_resized = intake.resizes and not coding
     wanted = cache.Wanted(
         shape[:-1] if is_resized else None,
@@ -73,7 +73,7 @@ def _read(model: Model, path: str, given: Mapping[str, Any]) -> loading.Held:
     return read(given)
 
 
-def _own(model: Model, score_seen: bool) -> seen.Screened:
+def _own(model: Predictor, score_seen: bool) -> seen.Screened:
     config = model.config
     if not config.data.path and not config.data.name:
         raise errors.UserError("A weights file does not say where its data is: add --data=PATH.")
@@ -98,7 +98,7 @@ def _own(model: Model, score_seen: bool) -> seen.Screened:
     return _unless_unknown(chosen, Lineage.before(config, model.info), info.table)
 
 
-def _grouped(model: Model, split: Split, known: Table, asked: str | None) -> Split:
+def _grouped(model: Predictor, split: Split, known: Table, asked: str | None) -> Split:
     if split.groups is None and asked:
         raise errors.UserError(
             f"data.group_by: the data has no column {asked!r}, and no path matches it."
@@ -120,7 +120,7 @@ def _unless_unknown(chosen: seen.Screened, lineage: Lineage, known: Table) -> se
     return chosen._replace(seen=None)
 
 
-def _other(model: Model, path: str, how: Mapping[str, Any], score_seen: bool) -> seen.Screened:
+def _other(model: Predictor, path: str, how: Mapping[str, Any], score_seen: bool) -> seen.Screened:
     dataset, split, is_held_out, total = _read(model, whole := loading.absolute(path), how)
     log.info("%s", text.one_line(" ".join([f"Read as: {dataset.format}.", *dataset.notes])))
     if len(dataset.image_shape) != len(model.image_shape):
@@ -128,7 +128,7 @@ def _other(model: Model, path: str, how: Mapping[str, Any], score_seen: bool) ->
             f"{path} holds {dataset.noun}, and the model takes {model.info.noun}."
         )
     names = named.class_names(dataset, model.class_names)
-    split = dataclasses.replace(split, labels=model.target.matched(path, names, split.labels))
+    split = dataclasses.replace(split, labels=model.task.matched(path, names, split.labels))
     lineage = Lineage.of(model.config, model.info)
     known = lineage.rows_for(whole, total)
     split = _grouped(model, split, known, how.get("group_by"))
@@ -139,7 +139,7 @@ def _other(model: Model, path: str, how: Mapping[str, Any], score_seen: bool) ->
 
 
 def screened_for(
-    model: Model, path: str | None, overrides: Mapping[str, Any] | None = None
+    model: Predictor, path: str | None, overrides: Mapping[str, Any] | None = None
 ) -> seen.Screened:
     """The run's test split, or the data at `path` with its classes matched by name, less what the
     model has seen.
@@ -154,18 +154,24 @@ def screened_for(
 
 
 def examples_for(
-    model: Model, path: str | None, overrides: Mapping[str, Any] | None = None
+    model: Predictor, path: str | None, overrides: Mapping[str, Any] | None = None
 ) -> Split:
     return screened_for(model, path, overrides).examples
 
 
-def scores_of(model: Model, answers: Answers, chosen: seen.Screened, warnings: list[str]) -> Scores:
+def scores_of(
+    model: Predictor, answers: Answers, chosen: seen.Screened, warnings: list[str]
+) -> Scores:
     """What `eval --json` prints."""
-    return model.target.score(answers, model.config) | chosen.counts | {"warnings": warnings}
+    return (
+        model.task.score(answers, model.config.train.positive_class)
+        | chosen.counts
+        | {"warnings": warnings}
+    )
 
 
-def scores_of_arrays(model: Model, images: Any, labels: Any, groups: Any) -> Scores:
-    levels, labels = model.target.levels(images, model.intake), model.target.given(labels)
+def scores_of_arrays(model: Predictor, images: Any, labels: Any, groups: Any) -> Scores:
+    levels, labels = model.task.levels(images, model.intake), model.task.given(labels)
     if not len(levels) == len(labels) == len(labels if groups is None else groups) > 0:
         raise errors.UserError(f"{len(levels):,} examples need as many labels, and groups if any.")
     groups = None if groups is None else np.asarray(groups).astype(str).astype(object)

@@ -12,11 +12,11 @@ from widecaps_jax import errors, plots
 from widecaps_jax.data import preview
 from widecaps_jax.data.scale import as_levels
 from widecaps_jax.layers import Output
-from widecaps_jax.models import CapsuleNetwork
-from widecaps_jax.models.network import cropped
+from widecaps_jax.models import WideCaps
+from widecaps_jax.models.task_network import cropped
 from widecaps_jax.routing import registry
 from widecaps_jax.routing.base import SHARES
-from widecaps_jax.runs.model import Model
+from widecaps_jax.runs.model import Predictor
 
 _MOST_EXAMPLES = 64
 _CELLS = {1: 32, 2: 8, 3: 4}  # Along each axis, by rank.
@@ -27,18 +27,18 @@ def check_count(count: int) -> None:
         raise errors.UserError(f"One picture holds up to {_MOST_EXAMPLES} examples, not {count:,}.")
 
 
-def is_additive(model: Model) -> bool:
+def is_additive(model: Predictor) -> bool:
     """Whether each logit is a sum of shares of the primary capsules, even after the gate."""
-    network = model.network
-    if not isinstance(network, CapsuleNetwork) or network.router is None or network.hidden:
+    network = model.network.inner
+    if not isinstance(network, WideCaps) or network.hidden or network.class_kernel:
         return False
-    if network.readout or network.class_kernel or len(model.image_shape) != 3:
+    if model.task.NAME == "number" or len(model.image_shape) != 3:
         return False
     gives_shares = registry.resolve(network.router).trait("coupling_means") == SHARES
     return gives_shares and model.config.model.attention_gates != "activation"
 
 
-def contributions(model: Model, output: Output) -> np.ndarray:
+def contributions(model: Predictor, output: Output) -> np.ndarray:
     """`[images, rows, columns, classes]` over the primary capsules' grid, for an additive model.
 
     The cells sum to the network's logit; with several labels, to it less the class's learned shift.
@@ -61,7 +61,7 @@ def _bands(size: int, cells: int) -> np.ndarray:
     return (np.minimum(starts + 2 * size / cells, pixels + 1) - np.maximum(starts, pixels)).clip(0)
 
 
-def occlusion(model: Model, image: np.ndarray, outputs: Sequence[int]) -> np.ndarray:
+def occlusion(model: Predictor, image: np.ndarray, outputs: Sequence[int]) -> np.ndarray:
     """`[*cells, outputs]`: how much each output falls when a cell of these levels is hidden.
 
     For a class, that is its log-odds. As in Zeiler and Fergus (2014), a window slides over the
@@ -77,7 +77,7 @@ def occlusion(model: Model, image: np.ndarray, outputs: Sequence[int]) -> np.nda
         [image, *(image + w[..., None] * (fill - image) for w in windows)], np.float32
     )
     logits = np.concatenate(list(model.quiet().forward(hidden)))
-    evidence = np.stack([model.target.evidence(logits, output) for output in outputs], -1)
+    evidence = np.stack([model.report.evidence(logits, output) for output in outputs], -1)
     lost = (evidence[0] - evidence[1:]).reshape(*map(len, bands), -1)
     for axis in range(rank):
         lost = (np.delete(lost, 0, axis) + np.delete(lost, -1, axis)) / 2
@@ -101,9 +101,11 @@ def _draw_maps(
     axes[-1].figure.colorbar(drawn, ax=axes[-1], label=meaning, shrink=0.9)
 
 
-def _of_signals(model: Model, signals: np.ndarray, titles: list[str], logits: np.ndarray) -> Figure:
+def _of_signals(
+    model: Predictor, signals: np.ndarray, titles: list[str], logits: np.ndarray
+) -> Figure:
     """Each signal, with the evidence for its answers beneath it."""
-    captions, meaning = model.target.explained(logits, model.temperature is not None)
+    captions, meaning = model.report.explained(logits, model.temperature is not None)
     figure = Figure(figsize=(7.5, 2.9 * len(signals)), layout="constrained")
     panels = figure.subfigures(len(signals), squeeze=False).ravel()
     for panel, signal, title, said in zip(panels, signals, titles, captions, strict=True):
@@ -144,14 +146,14 @@ def _of_pictures(pictures: Sequence[np.ndarray], titles: list[str]) -> Figure:
 
 
 @plots.styled
-def draw(model: Model, images: np.ndarray, titles: list[str], shares: bool = False) -> Figure:
+def draw(model: Predictor, images: np.ndarray, titles: list[str], shares: bool = False) -> Figure:
     """A row for each example of these levels: itself, and a map for each answer that is explained.
 
     With `shares`, an additive model's row goes on with its capsules' shares of those logits. A
     target whose answer is a picture already shows that.
     """
     check_count(len(images))
-    if drawn := model.target.drawn(model.forward, images):
+    if drawn := model.report.drawn(model.forward, images):
         return _of_pictures(drawn[0], [f"{plots.short(title)}\n{drawn[1]}" for title in titles])
     if images.dtype == object:
         if len({len(scan.levels) for scan in images}) > 1:
@@ -161,7 +163,7 @@ def draw(model: Model, images: np.ndarray, titles: list[str], shares: bool = Fal
     logits = model.logits(as_levels(images))
     if images.ndim == 3:
         return _of_signals(model, images, titles, logits)
-    captions, meaning = model.target.explained(logits, model.temperature is not None)
+    captions, meaning = model.report.explained(logits, model.temperature is not None)
     is_added = shares and is_additive(model)
     added = contributions(model, model.capsules(as_levels(images))) if is_added else None
     shown, kinds, wide = len(captions[0]), 1 + is_added, 1 if images.ndim == 4 else 1.8

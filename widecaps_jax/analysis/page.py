@@ -12,10 +12,10 @@ from widecaps_jax import plots, units
 from widecaps_jax.data import preview
 
 
-def _address(picture: Figure | np.ndarray) -> str:
-    """A plot, or an example's levels, as what goes in `src`."""
-    if isinstance(picture, Figure):
-        png = plots.png(picture)
+def _address(picture: Figure | bytes | np.ndarray) -> str:
+    """A plot, a PNG, or an example's levels, as what goes in `src`."""
+    if isinstance(picture, Figure | bytes):
+        png = picture if isinstance(picture, bytes) else plots.png(picture)
     else:
         content = io.BytesIO()
         Image.fromarray(preview.viewable(picture)).save(content, "png")

@@ -7,7 +7,7 @@ from widecaps_jax import errors
 from widecaps_jax.analysis import attacks
 from widecaps_jax.analysis.examples import examples_for
 from widecaps_jax.commands import common
-from widecaps_jax.runs.loading import load
+from widecaps_jax.model import load
 
 
 def run(

@@ -11,7 +11,8 @@ def run(paths: list[str]) -> int:
         for name in result.passed:
             print(f"  ok       {name}")
         for name in result.skipped:
-            print(f"  skipped  {name}")
+            advice = f": {result.advice[name]}." if name in result.advice else ""
+            print(f"  skipped  {name}{advice}")
         for problem in dict.fromkeys(result.failures.values()):
             names = [name for name, found in result.failures.items() if found == problem]
             print(f"  FAILED   {', '.join(names)}: {text.one_line(problem)}")

@@ -11,7 +11,7 @@ from widecaps_jax.config import load_config, values
 
 if TYPE_CHECKING:
     from widecaps_jax.data.predicting import Example
-    from widecaps_jax.runs.model import Model
+    from widecaps_jax.model import Model
 
 
 def parsed(overrides: Mapping[str, str] | None) -> dict[str, Any]:
@@ -27,10 +27,6 @@ def config_from(spec: str, overrides: Mapping[str, str] | None) -> ConfigDict:
         config = values.updated(config_of(spec), changes)
     else:
         config = values.updated(load_config(spec), changes)
-    if config.model.network:
-        from widecaps_jax.config import build
-
-        build.refuse_unused(config, changes)
     return config
 
 

@@ -6,8 +6,9 @@ from pathlib import Path
 
 from widecaps_jax import compiled, errors, plots
 from widecaps_jax.commands import common, sweep
-from widecaps_jax.config import build, schema
+from widecaps_jax.config import build, schema, values
 from widecaps_jax.log import log
+from widecaps_jax.routing import conformance
 from widecaps_jax.studies import comparison, protocol, results, reuse, typeset
 from widecaps_jax.studies.grid import Cell
 from widecaps_jax.units import duration
@@ -17,13 +18,13 @@ from widecaps_jax.units import duration
 def _train(cells: Mapping[str, list[Cell]], folder: Path, smoke: bool) -> int:
     """Says where it is before each run. The time left is our own, scaled by the pace so far."""
     done = {
-        (task, row["seed"])
+        (task, row["run"])
         for task in cells
         for row in results.read_rows(folder / task / "results.csv")
         if row["status"] == results.DONE
     }
     efforts = {
-        (task, i): 0 if (task, str(cell.config.seed)) in done else protocol.effort(task, i == 0)
+        (task, i): 0 if (task, cell.name) in done else protocol.effort(task, not cell.config.seed)
         for task, own in cells.items()
         for i, cell in enumerate(own)
     }
@@ -32,7 +33,7 @@ def _train(cells: Mapping[str, list[Cell]], folder: Path, smoke: bool) -> int:
         place = f"Task {[*cells].index(task) + 1} of {len(cells)} ({task})"
         pace = (time.monotonic() - start) / behind if behind else 1
         left = "" if smoke else f", with about {duration(pace * ahead)} left"
-        log.info("%s, seed %d of %d%s.", place, i + 1, len(cells[task]), left)
+        log.info("%s, run %d of %d%s.", place, i + 1, len(cells[task]), left)
         failures += protocol.run(task, [cells[task][i]], folder, smoke)
         behind, ahead = behind + effort, ahead - effort
     return failures
@@ -58,21 +59,27 @@ def run(
     name = f"{protocol.USER} (smoke)" if smoke else protocol.USER
     folder = Path(workdir).expanduser() / ("smoke" if smoke else "quick" if quick else "")
     row = {name: {**changes, "model.routing": router}}
+    own = build.router_of(values.updated(values.default_config(), row[name]))
+    if own and conformance.has_couplings(own):
+        row[protocol.flat(name)] = row[name] | {"model.couplings": "flat"}
     tasks = protocol.QUICK if quick else protocol.WHOLE
-    seeds = len(protocol.QUICK_SEEDS if quick else protocol.SEEDS)
-    cells = {task: protocol.cells(task, row, data, smoke)[:seeds] for task in tasks}
+    count = len(row) * len(protocol.QUICK_SEEDS if quick else protocol.SEEDS)
+    cells = {task: protocol.cells(task, row, data, smoke)[:count] for task in tasks}
     config = cells["shots100"][0].config
     loss = build.loss_of(config, build.router_of(config))
     if data and not smoke:
         stored = protocol.finished(protocol.STORED, list(protocol.ROWS))
-        for task, own in cells.items():
-            reuse.check_data(stored[task], own[0].config)
+        for task, (first, *_) in cells.items():
+            reuse.check_data(stored[task], first.config)
     mine = list(cells)[sweep.part_of(shard, folder)]
     failures = _train({task: cells[task] for task in mine}, folder, smoke)
 
-    runs = protocol.finished(folder, [name])
-    found = comparison.Comparison.stored().with_row(name, runs, loss)
+    runs, found = protocol.finished(folder, list(row)), comparison.Comparison.stored()
+    for each in reversed(row):
+        found = found.with_row(each, protocol.finished(folder, [each]), loss)
     legend = f"{name} is {router}. {comparison.METHOD}"
+    if len(row) == 1:
+        legend += " It has no flat control, since it passes no couplings through routing.coupled."
     if smoke:
         legend += " The smoke row had a few steps on the bundled sample, and compares with nothing."
     keys = protocol.QUICK if quick else comparison.HEADLINE

@@ -5,7 +5,7 @@ from pathlib import Path
 from widecaps_jax import errors, files, plots, text
 from widecaps_jax.analysis import dimensions
 from widecaps_jax.commands import common
-from widecaps_jax.runs.loading import load
+from widecaps_jax.model import load
 
 _FORMATS = {".png": plots.png, ".pdf": plots.pdf}
 
@@ -20,6 +20,6 @@ def run(
     names = list(common.examples_in(trained, paths))
     if len(names) != 1:
         raise errors.UserError(f"The picture is of one example, not of {len(names):,}.")
-    levels = trained.of_one_size(trained.target.files_as_levels(names, trained.intake))
+    levels = trained.of_one_size(trained.report.files_as_levels(names, trained.intake))
     files.write_output(Path(out), encoded(dimensions.draw(trained, levels[0])))
     print(text.one_line(out))

@@ -6,7 +6,7 @@ from widecaps_jax.analysis import equivariance, equivariance_plots, report
 from widecaps_jax.analysis.examples import examples_for
 from widecaps_jax.commands import common
 from widecaps_jax.log import log
-from widecaps_jax.runs.loading import load
+from widecaps_jax.model import load
 from widecaps_jax.runs.run_folder import RunFolder
 
 

@@ -9,20 +9,18 @@ from widecaps_jax import errors, files, text
 from widecaps_jax.analysis import examples
 from widecaps_jax.commands import common
 from widecaps_jax.log import caveats
-from widecaps_jax.runs import outcomes
-from widecaps_jax.runs.loading import load
-from widecaps_jax.runs.model import Model
-from widecaps_jax.targets.answers import Scores
-from widecaps_jax.targets.base import Detail
+from widecaps_jax.model import Model, load
+from widecaps_jax.tasks.answers import Scores
+from widecaps_jax.tasks.base import Detail
 
 
 def _print(model: Model, scores: Scores) -> None:
-    target = model.target
-    print(*target.headline(scores, model.info.noun), "", sep="\n")
-    header, _, *rows = target.overall_table(scores)
+    report = model.report
+    print(*report.headline(scores, model.info.noun), "", sep="\n")
+    header, _, *rows = report.overall_table(scores)
     common.print_table([header, *rows])
-    print("", *map(text.one_line, target.method(scores)), sep="\n")
-    for table in target.tables(scores, intervals=False).values():
+    print("", *map(text.one_line, report.method(scores)), sep="\n")
+    for table in report.tables(scores, intervals=False).values():
         print()
         common.print_table(table)
 
@@ -43,7 +41,7 @@ def run(
         chosen = examples.screened_for(trained, data, common.parsed(overrides))
         answers = trained.answers(chosen.examples, Detail.all_outputs if out else Detail.usual)
     extra = {"warning": [trained.unfinished] * len(answers)} if trained.unfinished else {}
-    if out and (content := outcomes.predictions_csv(trained.target, answers, **extra)):
+    if out and (content := trained.report.predictions_csv(answers, **extra)):
         files.write_output(Path(out), content)
     scores = examples.scores_of(trained, answers, chosen, warnings)
     if json:

@@ -5,7 +5,7 @@ from pathlib import Path
 from widecaps_jax import errors, files, plots, text
 from widecaps_jax.analysis import explanation
 from widecaps_jax.commands import common
-from widecaps_jax.runs.loading import load
+from widecaps_jax.model import load
 
 
 def run(
@@ -16,7 +16,7 @@ def run(
     trained = load(model, routing=routing, trust_code=trust_code)
     found = list(common.examples_in(trained, paths))
     explanation.check_count(len(found))
-    levels = trained.target.files_as_levels(found, trained.intake)
+    levels = trained.report.files_as_levels(found, trained.intake)
     titles = [text.one_line(Path(example.name).name) for example in found]
     figure = explanation.draw(trained, levels, titles, shares=True)
     files.write_output(Path(out), plots.png(figure))

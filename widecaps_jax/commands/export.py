@@ -4,8 +4,8 @@ from pathlib import Path
 
 from widecaps_jax import text
 from widecaps_jax.export import writing
+from widecaps_jax.model import load
 from widecaps_jax.runs import outcomes
-from widecaps_jax.runs.loading import load
 
 
 def run(

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from json import dumps
 from pathlib import Path
 
-from widecaps_jax import errors, files
+from widecaps_jax import errors, files, reports
 from widecaps_jax.commands import common
 from widecaps_jax.config import default_config, load_config, values
 from widecaps_jax.data import description
@@ -36,9 +36,9 @@ def run(
             print(dumps({"question": str(error), "options": error.options}))
         raise
     assert info.table is not None
-    target, (doubtful, warnings) = info.target, info.table.doubts()
-    counts = target.counts(dataset)
-    warnings += [*target.warnings(dataset), *description.leak_warnings(dataset)]
+    report, (doubtful, warnings) = reports.of(info.task), info.table.doubts()
+    counts = report.counts(dataset)
+    warnings += [*report.warnings(dataset), *description.leak_warnings(dataset)]
     if json:
         print(
             dumps(
@@ -48,7 +48,7 @@ def run(
             )
         )
     else:
-        print(*description.describe(dataset, target.describe(dataset)), sep="\n")
+        print(*description.describe(dataset, report.describe(dataset)), sep="\n")
     if counts and not json:
         rows = list(zip(dataset.class_names, *counts.values(), strict=True))
         print()
@@ -62,6 +62,6 @@ def run(
         from widecaps_jax.analysis import sheet
 
         files.write_output(
-            Path(out), plots.png(sheet.draw(*target.preview(dataset), dataset.scale))
+            Path(out), plots.png(sheet.draw(*report.preview(dataset), dataset.scale))
         )
         log.info("Wrote %s.", out)

@@ -7,12 +7,12 @@ from widecaps_jax import hardware
 from widecaps_jax.analysis import cost
 from widecaps_jax.commands import common
 from widecaps_jax.data import description
-from widecaps_jax.training import experiment as experiments
+from widecaps_jax.experiment import resolve
 from widecaps_jax.units import duration
 
 
 def run(config: str, overrides: Mapping[str, str] | None = None) -> None:
-    experiment = experiments.prepare(common.config_from(config, overrides), download=False)
+    experiment = resolve.prepare(common.config_from(config, overrides), download=False)
     options = experiment.config
     print(description.headline(experiment.dataset), end="\n\n")
     rows: list[list[object]] = [["Layer", "Output", "Capsules", "Parameters"]]
@@ -23,7 +23,7 @@ def run(config: str, overrides: Mapping[str, str] | None = None) -> None:
         )
     common.print_table(rows, labels=2)
     print(f"\nParameters: {experiment.parameters:,}")
-    print(f"Routing: {experiment.routing}; loss: {options.loss.name}")
+    print(f"Routing: {experiment.routing}; loss: {experiment.loss}")
     flops, exact = cost.counted(
         experiment.network, experiment.variable_shapes, experiment.info.input_shape
     )

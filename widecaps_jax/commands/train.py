@@ -28,7 +28,7 @@ def _for_a_person(result: Mapping[str, Any], workdir: Path) -> list[str]:
 
     folder = RunFolder(workdir)
     split = "test" if "test_examples" in result else "validation"
-    metrics = folder.record().info.target.METRICS
+    metrics = folder.record().info.task.METRICS
     lines = [
         f"{'Finished' if result['finished'] else 'Stopped'} after {result['steps']:,} steps, in "
         f"{duration(result['seconds'])}."
@@ -57,17 +57,17 @@ def run(
 ) -> None:
     chosen = common.config_from(config, overrides)  # Mistakes here need not wait for JAX.
     from widecaps_jax import api, devices
+    from widecaps_jax.experiment.run import train_and_hold
     from widecaps_jax.training import hosts
-    from widecaps_jax.training.run import train
 
     hosts.join(coordinator, num_processes, process_id, host_timeout)
     workdir = workdir or (config if Path(config, "config.json").is_file() else None)
     folder = workdir or default_workdir(config, overrides or {}, bool(chosen.data.name))
     with hosts.loss_explained():
-        result = train(chosen, folder)
+        result, held = train_and_hold(chosen, folder)
     is_for_a_person = sys.stdout.isatty() and not json
     if devices.is_first_host() and not is_for_a_person:
         print(dumps(result, indent=2), flush=True)
-    api.add_report(result, folder)
+    api.add_report(result, folder, held)
     if devices.is_first_host() and is_for_a_person:
         print(*map(text.one_line, _for_a_person(result, Path(folder))), sep="\n")

@@ -46,7 +46,10 @@ def load_config(spec: str) -> ConfigDict:
             raise errors.UserError(f"The config file {path} must define get_config().")
         if variant and not inspect.signature(get_config).parameters:
             raise errors.UserError(f"The config {name} has no variants, so no {variant!r}.")
-        return values.updated(get_config(variant) if variant else get_config(), {})
+        config = values.updated(get_config(variant) if variant else get_config(), {})
+        if path.resolve() in map(Path.resolve, packaged().values()):
+            values.with_origin(config, None)
+        return values.with_origin(values.updated(config, {}), config)
     except errors.UserError:
         raise
     except Exception as error:

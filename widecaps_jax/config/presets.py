@@ -61,6 +61,7 @@ HEADS: dict[str, Changes] = {
     "em": {
         **_GATED,
         "model.routing": "em",
+        "model.routing_options.iterations": 3,
         "model.routing_options.variance_floor": 1e-12,
         "model.vote_init_std": 0.1,
     },
@@ -86,6 +87,7 @@ HEADS: dict[str, Changes] = {
 # Sabour, Frosst and Hinton (2017): their network for MNIST, and that for CIFAR-10.
 CAPSNET: Changes = {
     **HEADS["dynamic"],
+    "model.architecture": "capsnet",
     "model.stem_widths": (256,),
     "model.stem_strides": (1,),
     "model.stem_kernel": 9,
@@ -125,6 +127,7 @@ FM_RESNET: Changes = {
 
 # STAR-Caps without its sizes. The geometry, loss and recipe are our reconstruction.
 STARCAPS: Changes = {
+    "model.architecture": "starcaps",
     "model.stem_strides": (2,),
     "model.stem_kernel": 5,
     "model.stem_norm": True,

@@ -20,15 +20,20 @@ OPTIONS: dict[str, Option] = {
     **train.OPTIONS,
 }
 
-PARTS = tuple(key for key, option in OPTIONS.items() if option.is_part)
-MODEL_PARTS = tuple(key for key in PARTS if key.startswith("model."))  # All that predicting needs.
+PLUGINS = tuple(key for key, option in OPTIONS.items() if option.is_plugin)
+MODEL_PLUGINS = tuple(
+    key for key in PLUGINS if key.startswith("model.")
+)  # All that predicting needs.
+OBJECTIVE_PLUGINS = ("train.objective", "augment.function")  # What a model without labels adds.
 
 # These may change when a run resumes. `train.epochs` may only grow, and the data must be the same.
 RESUMABLE = frozenset(
     {
         "data.name",
         "data.path",
+        "model.architecture",  # Given the same keys, all three have the same weights and results.
         "train.epochs",
+        "train.concurrent_graphs",
         "train.remat",
         "train.steps_per_call",
         "train.stop_after_steps",

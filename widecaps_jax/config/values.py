@@ -2,13 +2,14 @@
 
 import ast
 import copy
+import functools
 import re
 from collections.abc import Mapping
 from typing import Any
 
 from ml_collections import ConfigDict, FieldReference, config_dict
 
-from widecaps_jax import errors, parts
+from widecaps_jax import errors, plugins
 from widecaps_jax.config.schema import (
     OPEN_SECTIONS,
     OPTIONS,
@@ -20,9 +21,41 @@ from widecaps_jax.config.schema import (
 _BOOLEANS = {"true": True, "false": False}
 
 
+class Config(ConfigDict):
+    """Remembers what it was made from, which tells the keys that the user has set since.
+
+    `origin` is the config as it was loaded from its file, or None if that is not known. A file of
+    the user's has an origin in turn, and a packaged config has none.
+    """
+
+    origin: "ConfigDict | None" = None
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        with_origin(self, state.get("origin"))
+
+
+def with_origin(config: ConfigDict, origin: ConfigDict | None) -> ConfigDict:
+    vars(config)["origin"] = origin
+    return config
+
+
+def origin_of(config: object) -> ConfigDict | None:
+    return config.origin if isinstance(config, Config) else None
+
+
 def default_config() -> ConfigDict:
     """The WideCaps paper's model and recipe, with no data set. Locked against misspelt keys."""
-    config = ConfigDict()
+    return with_origin(_defaults(), _shared_defaults())
+
+
+@functools.cache
+def _shared_defaults() -> ConfigDict:
+    return _defaults()
+
+
+def _defaults() -> ConfigDict:
+    config = Config()
     for key, option in OPTIONS.items():
         _set(
             config,
@@ -151,7 +184,10 @@ def updated(config: ConfigDict | Mapping[str, object], changes: Mapping[str, obj
     A value made with `get_ref` follows the change of its source, in this call and in later ones.
     """
     changes = {key: _checked(key, value) for key, value in changes.items()}
-    references, result = copy.deepcopy(_references(config)), default_config()
+    references, result = (
+        copy.deepcopy(_references(config)),
+        with_origin(_defaults(), origin_of(config)),
+    )
     for key in (key for key in changes if key in references):
         references[key].set(changes[key], type_safe=False)
     followed = {key: reference.get() for key, reference in references.items()}
@@ -166,7 +202,7 @@ def updated(config: ConfigDict | Mapping[str, object], changes: Mapping[str, obj
 def names_pretrained_backbone(config: ConfigDict) -> bool:
     """Whether `model.backbone` is `hf:OWNER/NAME` or a folder."""
     name = config.model.backbone
-    is_other = name in OPTIONS["model.backbone"].choices or parts.is_own(name)
+    is_other = name in OPTIONS["model.backbone"].choices or plugins.is_own(name)
     return not is_other and not config.model.network
 
 

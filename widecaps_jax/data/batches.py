@@ -1,6 +1,7 @@
 """Batches on the host. What a training step gets depends only on the seed and the step."""
 
 import collections
+import dataclasses
 import functools
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -12,6 +13,29 @@ from widecaps_jax.data.dataset import Split
 
 T = TypeVar("T")
 DRAWS = 9  # Uniform numbers that augmentation uses for each image.
+
+
+@dataclasses.dataclass(frozen=True)
+class Augmentation:
+    """The config's keys under `augment`. `function(key, image)` is the user's own step.
+
+    With `overlap`, each example is two images of different classes. With `has_masks`, the user's
+    step is `function(key, image, mask)`, and gives both.
+    """
+
+    shift: int = 0
+    flip: bool = False
+    cutout: int = 0
+    mixup: float = 0
+    cutmix: float = 0
+    rotation: float = 0
+    trivial: float = 0
+    min_crop_area: float = 1
+    function: Callable[..., Any] | None = None
+    jitter: float = 0
+    colour: float = 0
+    overlap: bool = False
+    has_masks: bool = False
 
 
 class Batch(NamedTuple):
@@ -78,9 +102,9 @@ class TrainingBatches:
 
 
 def padded(images: Any, size: int, share: slice = slice(None)) -> Iterator[np.ndarray]:
-    """All images in batches of one size. The last is filled up with copies of the last image."""
+    """All images in batches of one size. The last is filled up from the first."""
     for start in range(0, len(images), size):
-        yield np.asarray(images[np.minimum(np.arange(start, start + size), len(images) - 1)[share]])
+        yield np.asarray(images[np.arange(start, start + size)[share] % len(images)])
 
 
 def prefetched(make: Callable[[Any], T], steps: Iterable[Any], ahead: int = 2) -> Iterator[T]:
@@ -93,3 +117,19 @@ def prefetched(make: Callable[[Any], T], steps: Iterable[Any], ahead: int = 2) -
                 yield queue.popleft().result()
         while queue:
             yield queue.popleft().result()
+
+
+class _Mirrored:
+    def __init__(self, images: Any) -> None:
+        self._images, self.shape = images, images.shape
+
+    def __len__(self) -> int:
+        return len(self._images)
+
+    def __getitem__(self, index: Any) -> np.ndarray:
+        return np.asarray(self._images[index])[..., ::-1, :]
+
+
+def mirrored(images: Any) -> Any:
+    """Left to right. What stands for images, as their features do, knows its own mirror."""
+    return images.mirrored() if hasattr(images, "mirrored") else _Mirrored(images)

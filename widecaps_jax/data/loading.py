@@ -129,6 +129,7 @@ def load_dataset(
     skip_bad_files: bool = False,
     svhn_extra: bool = False,
     norb_viewpoints: str | None = None,
+    norb_stereo: bool = False,
     **subsets: Any,
 ) -> Dataset:
     """Reads a file, archive or folder in any supported format, or `tfds:NAME`.
@@ -163,6 +164,7 @@ def load_dataset(
         skip_bad_files: Leave out examples that cannot be decoded, or that lack their mask.
         svhn_extra: Add SVHN's `extra` images to the training split.
         norb_viewpoints: "azimuth" or "elevation": train on some of smallNORB's, test on the rest.
+        norb_stereo: Reads both of its cameras, as two channels.
         **subsets: `validation_fraction`, `folds`, `fold`, `shots` and the three limits, as a run
             with seed 0 applies them.
 

@@ -47,6 +47,7 @@ class ReadOptions:
     skip_bad_files: bool = False
     svhn_extra: bool = False
     norb_viewpoints: str | None = None
+    norb_stereo: bool = False
     rank: int | None = None
     size: int | None = None
 

@@ -27,12 +27,13 @@ _HASHES = {"stored_hash": hashes.STORED, "decoded_hash": hashes.DECODED}
 
 
 class Use(enum.IntEnum):
-    """What a model has had of an example. From `validation` on, the example has shaped it."""
+    """What a model has had of an example. From `validation` on, its label has shaped it."""
 
     none = 0
     test = 1
-    validation = 2
-    train = 3
+    pretrained = 2  # Without its label.
+    validation = 3
+    train = 4
 
 
 def labels_as_text(labels: np.ndarray, class_names: Sequence[str]) -> np.ndarray:
@@ -54,7 +55,8 @@ class Table:
 
     Attributes:
         name: The example's file, or its place in the data.
-        split: `train`, `validation`, `test` or `unused`. A split's rows are in the run's order.
+        split: `train`, `validation`, `test` or `unused`; or inherited, `pretrained`. A split's
+            rows are in the run's order.
         given_split: The split that the data itself gave it.
         target: Its label, as text.
         group: Its patient, say.
@@ -115,9 +117,14 @@ class Table:
     def inherited(self) -> "Table":
         return self.take(self.run != "")
 
-    def bequeathed(self, fingerprint: str) -> "Table":
+    def bequeathed(self, fingerprint: str, had_labels: bool = True) -> "Table":
         """The rows that pass to a run which starts from this one's weights."""
-        return self.inherited + self.own.take(self.own.split != UNUSED).with_all("run", fingerprint)
+        own = self.own.take(self.own.split != UNUSED).with_all("run", fingerprint)
+        if not had_labels:
+            own = dataclasses.replace(
+                own, split=np.where(own.split == "test", own.split, Use.pretrained.name)
+            )
+        return self.inherited + own
 
     def divided_as(self, dataset: Dataset) -> "Table":
         """A listing's rows, in the splits and the order that `dataset` has them in."""
@@ -193,7 +200,7 @@ class Table:
     def uses(self, examples: Split) -> np.ndarray:
         """For each of these, the greatest `Use` that was made of its content or of its group."""
         found, content = np.zeros(len(examples), int), examples.content_hashes()
-        for use in (Use.test, Use.validation, Use.train):
+        for use in list(Use)[1:]:
             rows = self.split == use.name
             found[hashes.shared(content, self.hashes[rows])] = use
             if examples.groups is not None:

@@ -14,7 +14,7 @@ import numpy as np
 
 from widecaps_jax import errors, ops
 from widecaps_jax.data.scale import Scale, as_levels, without_strays
-from widecaps_jax.runs.model import Model
+from widecaps_jax.runs.model import Predictor
 
 TOLERANCE = 1e-4
 Runner = Callable[[np.ndarray], np.ndarray | jax.Array]
@@ -28,13 +28,13 @@ class Program(NamedTuple):
     difference: float
 
 
-def output_name(model: Model) -> str:
-    return model.target.OUTPUT if model.temperature else "scores"
+def output_name(model: Predictor) -> str:
+    return model.task.OUTPUT if model.temperature else "scores"
 
 
-def _described(model: Model) -> dict[str, Any]:
+def _described(model: Predictor) -> dict[str, Any]:
     warnings = [*filter(None, [model.unfinished])]
-    return {"class_names": model.class_names, "warnings": warnings, **model.target.details}
+    return {"class_names": model.class_names, "warnings": warnings, **model.task.details}
 
 
 def _pixels(values: jax.Array, scale: Scale, size: int) -> jax.Array:
@@ -58,26 +58,26 @@ def _pixels(values: jax.Array, scale: Scale, size: int) -> jax.Array:
     )
 
 
-def needs_float64(model: Model) -> bool:
+def needs_float64(model: Predictor) -> bool:
     """Whether its numbers lie so far from 0 that float32 would lose their changes."""
-    details = model.target.details
+    details = model.task.details
     return "mean" in details and bool(
         (np.abs(details["mean"]) > 100 * np.array(details["std"])).any()
     )
 
 
-def _function(model: Model) -> Callable[[jax.Array], jax.Array]:
+def _function(model: Predictor) -> Callable[[jax.Array], jax.Array]:
     def answers(values: jax.Array) -> jax.Array:
         with ops.use_kernels("xla"), jax.default_matmul_precision("highest"), jax.enable_x64(False):
             size = math.prod(model.image_shape[:-1])
             pixels = model.info.framed(_pixels(values, model.info.scale, size))
             logits = model.apply(model.variables, pixels).classes.logit / (model.temperature or 1)
-        return model.target.outputs(logits)
+        return model.task.outputs(logits)
 
     return answers
 
 
-def _input_of(model: Model) -> jax.ShapeDtypeStruct:
+def _input_of(model: Predictor) -> jax.ShapeDtypeStruct:
     """A network for masks takes any sides that are multiples of a few pixels, if it can."""
     dtype = np.uint8 if model.info.pixel_type == "uint8" else np.float32
     *sides, channels = model.image_shape
@@ -92,7 +92,7 @@ def _input_of(model: Model) -> jax.ShapeDtypeStruct:
     return jax.ShapeDtypeStruct((*jax.export.symbolic_shape("batch"), *model.image_shape), dtype)
 
 
-def _stablehlo(model: Model, takes: jax.ShapeDtypeStruct) -> tuple[bytes, Runner]:
+def _stablehlo(model: Predictor, takes: jax.ShapeDtypeStruct) -> tuple[bytes, Runner]:
     exported = jax.export.export(jax.jit(_function(model)), platforms=("cpu", "cuda", "tpu"))(takes)
     # The function's name is the one free text in the format.
     named = dataclasses.replace(exported, fun_name=json.dumps(_described(model)))
@@ -100,7 +100,7 @@ def _stablehlo(model: Model, takes: jax.ShapeDtypeStruct) -> tuple[bytes, Runner
     return bytes(content), jax.export.deserialize(content).call
 
 
-def _onnx(model: Model, takes: jax.ShapeDtypeStruct) -> tuple[bytes, Runner]:
+def _onnx(model: Predictor, takes: jax.ShapeDtypeStruct) -> tuple[bytes, Runner]:
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     try:
         import onnxruntime
@@ -123,7 +123,7 @@ def _as_stored(levels: np.ndarray, scale: Scale, dtype: Any) -> np.ndarray:
     return (values.round().clip(0, 255) if dtype == np.uint8 else values).astype(dtype)
 
 
-def export(model: Model, as_onnx: bool, examples: np.ndarray | None = None) -> Program:
+def export(model: Predictor, as_onnx: bool, examples: np.ndarray | None = None) -> Program:
     """It is checked against the live model on noise, and on the levels in `examples`.
 
     A number's difference is in units of its deviation in training.
@@ -138,10 +138,10 @@ def export(model: Model, as_onnx: bool, examples: np.ndarray | None = None) -> P
 
     def gap(levels: np.ndarray) -> float:
         values = _as_stored(levels, scale, takes.dtype)
-        expected = model.target.outputs(live.logits(as_levels(scale.levels(values, True))))
+        expected = model.task.outputs(live.logits(as_levels(scale.levels(values, True))))
         with jax.enable_x64(needs_float64(model)):
             found = np.asarray(run(values))
-        return float(np.max(np.abs(found - expected) / model.target.details.get("std", 1)))
+        return float(np.max(np.abs(found - expected) / model.task.details.get("std", 1)))
 
     with jax.default_matmul_precision("highest"):
         difference = float(np.max(list(map(gap, checks))))

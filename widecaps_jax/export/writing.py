@@ -7,18 +7,18 @@ import numpy as np
 from widecaps_jax import errors, files
 from widecaps_jax.export import programs
 from widecaps_jax.runs import checkpoints, weights_file
-from widecaps_jax.runs.model import Model
+from widecaps_jax.runs.model import Predictor
 from widecaps_jax.runs.run_folder import Record
 
 
-def _weights(model: Model, half: bool) -> tuple[bytes, str]:
+def _weights(model: Predictor, half: bool) -> tuple[bytes, str]:
     variables = checkpoints.flatten(model.variables)
     record = Record(model.config, model.info, temperature=model.temperature, steps=model.steps)
     content = weights_file.encode(weights_file.Contents(record, variables, model.code), half)
     return content, f"weights in float{16 if half else 32}, {len(content) / 1e6:.2f} MB"
 
 
-def _program(model: Model, as_onnx: bool, examples: np.ndarray | None) -> tuple[bytes, str]:
+def _program(model: Predictor, as_onnx: bool, examples: np.ndarray | None) -> tuple[bytes, str]:
     content, takes, difference = programs.export(model, as_onnx, examples)
     space = takes.shape[1:-1] if getattr(model.network, "per_pixel", False) else ()
     given, gives = (
@@ -33,7 +33,7 @@ def _program(model: Model, as_onnx: bool, examples: np.ndarray | None) -> tuple[
 
 
 def write(
-    model: Model, path: files.PathLike, half: bool = False, examples: np.ndarray | None = None
+    model: Predictor, path: files.PathLike, half: bool = False, examples: np.ndarray | None = None
 ) -> str:
     """Returns what the file holds. A program is also checked on the levels in `examples`."""
     suffix = Path(path).suffix.lower()

@@ -1,26 +1,25 @@
 """Residual layers."""
 
-import contextlib
+import dataclasses
 import math
 from typing import Any, ClassVar
 
+import chex
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from widecaps_jax import ops
-from widecaps_jax.devices import DEVICE_AXIS
 from widecaps_jax.layers.conv import Conv, Norm, he_normal
-from widecaps_jax.ops.maps import FeatureMap, Scaled
+from widecaps_jax.ops.maps import Activation, FeatureMap, Scaled, activated
+from widecaps_jax.ops.norm import Synchronised, places_in_batch
 from widecaps_jax.ops.symmetry import Group
 
 
 def _uniform_per_example(key: Array, count: int) -> Array:
     """A number in [0, 1) for each of this device's examples, however the batch is divided."""
-    places = jnp.arange(count)
-    with contextlib.suppress(NameError):
-        places += count * jax.lax.axis_index(DEVICE_AXIS)
+    places = places_in_batch(count)
     return jax.vmap(lambda place: jax.random.uniform(jax.random.fold_in(key, place)))(places)
 
 
@@ -36,13 +35,14 @@ class Excitation(nn.Module):
 
     @nn.compact
     def __call__(self, means: Float[Array, "batch channels"]) -> Float[Array, "batch channels"]:
+        chex.assert_shape(means, (..., None))
         hidden = nn.relu(nn.Dense(self.units, kernel_init=he_normal, name="squeeze")(means))
         bias = nn.initializers.constant(self.initial_bias)
         excite = nn.Dense(means.shape[-1], kernel_init=he_normal, bias_init=bias, name="excite")
         return nn.sigmoid(excite(hidden))
 
 
-class Block(nn.Module):
+class Block(Synchronised):
     """What the residual layers share. A block of your own may subclass it, and need not.
 
     Attributes:
@@ -57,9 +57,11 @@ class Block(nn.Module):
         drop_rate: Stochastic depth (Huang et al. 2016), from the random stream "depth".
         symmetry: None, `"p4"` or `"p4m"`, for every convolution and norm.
         kernel: The size of the convolutions that are not 1×1.
+        activation: A ReLU is fused with the batch norm and the sum before it.
     """
 
-    preactivated: ClassVar[bool] = False  # Whether it begins with its own norm and ReLU.
+    preactivated: ClassVar[bool] = False  # Whether it begins with its own norm and activation.
+    unused_fields: ClassVar[tuple[str, ...]] = ()
 
     width: int
     stride: int = 1
@@ -70,11 +72,17 @@ class Block(nn.Module):
     drop_rate: float = 0.0
     symmetry: str | None = None
     kernel: int = 3
+    activation: Activation = dataclasses.field(default_factory=lambda: nn.relu, kw_only=True)
 
     @nn.nowrap
     def convolution(self, *sizes: Any, **options: Any) -> Conv:
         """A `Conv` with the block's symmetry."""
         return Conv(*sizes, **options, symmetry=self.symmetry)  # type: ignore[misc]
+
+    @nn.nowrap
+    def inner_conv(self, *sizes: int, name: str) -> Conv:
+        """A convolution with batch norm and the block's activation."""
+        return self.convolution(*sizes, activation=self.activation, name=name)
 
     @nn.nowrap
     def last_conv(self, size: int) -> Conv:
@@ -117,41 +125,44 @@ class Bottleneck(Block):
     @nn.compact
     def __call__(self, x: FeatureMap, train: bool = False) -> FeatureMap:
         narrow, middle = (max(1, round(self.width * ratio)) for ratio in self.inner_ratios)
-        y = self.convolution(narrow, 1, relu=True, name="first")(x, train)
-        y = self.convolution(middle, self.kernel, self.stride, relu=True, name="middle")(y, train)
+        y = self.inner_conv(narrow, 1, name="first")(x, train)
+        y = self.inner_conv(middle, self.kernel, self.stride, name="middle")(y, train)
         branch = self.gate(self.last_conv(1).scaled(y, train), train)
-        return ops.combine(branch, self.projection(x, train), relu=True)
+        return activated(self.activation, branch, self.projection(x, train))
 
 
 class Basic(Block):
     """Two 3×3 convolutions and SE, added to a 1×1 projection."""
 
+    unused_fields: ClassVar[tuple[str, ...]] = ("inner_ratios",)
+
     @nn.compact
     def __call__(self, x: FeatureMap, train: bool = False) -> FeatureMap:
-        first = self.convolution(self.width, self.kernel, self.stride, relu=True, name="first")
+        first = self.inner_conv(self.width, self.kernel, self.stride, name="first")
         branch = self.gate(self.last_conv(self.kernel).scaled(first(x, train), train), train)
-        return ops.combine(branch, self.projection(x, train), relu=True)
+        return activated(self.activation, branch, self.projection(x, train))
 
 
 class Preactivation(Block):
     """He et al.'s (2016) block: norm and ReLU come first, and most skips are the identity."""
 
     preactivated: ClassVar[bool] = True
+    unused_fields: ClassVar[tuple[str, ...]] = ("inner_ratios", "identity_init", "skip")
 
     @nn.nowrap
-    def skipped(self, raw: FeatureMap, activated: FeatureMap, projects: bool) -> FeatureMap:
+    def skipped(self, raw: FeatureMap, normed: FeatureMap, projects: bool) -> FeatureMap:
         """What the skip reads."""
-        return activated if projects else raw
+        return normed if projects else raw
 
     @nn.compact
     def __call__(self, x: FeatureMap, train: bool = False) -> FeatureMap:
-        y = Norm(symmetry=self.symmetry, relu=True, name="entry")(x, train)
+        y = Norm(symmetry=self.symmetry, activation=self.activation, name="entry")(x, train)
         projects = self.stride > 1 or x.shape[-1] != self.width
         x = self.skipped(x, y, projects)
         if projects:
             skip = self.convolution(self.width, 1, self.stride, norm=False, bias=False, name="skip")
             x = skip(x, train)
-        first = self.convolution(self.width, self.kernel, self.stride, relu=True, name="first")
+        first = self.inner_conv(self.width, self.kernel, self.stride, name="first")
         last = self.convolution(self.width, self.kernel, norm=False, bias=False, name="last")
         return ops.combine(self.gate(last.scaled(first(y, train), train), train), Scaled(x))
 
@@ -162,8 +173,8 @@ class RawSkip(Preactivation):
     follows_stem: bool = False
 
     @nn.nowrap
-    def skipped(self, raw: FeatureMap, activated: FeatureMap, projects: bool) -> FeatureMap:
-        return activated if self.follows_stem else raw
+    def skipped(self, raw: FeatureMap, normed: FeatureMap, projects: bool) -> FeatureMap:
+        return normed if self.follows_stem else raw
 
 
 BLOCKS: dict[str, type[nn.Module]] = {

@@ -1,10 +1,10 @@
-"""Primary capsules, and layers of votes and routing."""
+"""Primary capsules, and layers that route capsules to their parents."""
 
 import dataclasses
-import functools
 import math
 from typing import NamedTuple
 
+import chex
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -13,21 +13,22 @@ from jaxtyping import Array, Float
 from widecaps_jax import errors, ops
 from widecaps_jax.layers import symmetry_checks
 from widecaps_jax.layers.conv import Conv, Norm, require_window
-from widecaps_jax.ops.contractions import Votes, normed_pose_product, pose_product
-from widecaps_jax.ops.maps import FeatureMap, patches
+from widecaps_jax.layers.votes import VoteTransform
+from widecaps_jax.ops.maps import FeatureMap, patches, reshaped
+from widecaps_jax.ops.norm import Synchronised
 from widecaps_jax.ops.symmetry import Group, Orbits
-from widecaps_jax.routing import Children, Routed, registry
+from widecaps_jax.routing import Children, Routed, conformance, registry, revision
 from widecaps_jax.routing.spec import route
 
 
 class Capsules(NamedTuple):
-    """A grid of capsules. It has one, two or three axes, and a dense layer's are all 1."""
+    """Capsules on a grid of one, two or three axes; or with no grid, a set of them."""
 
     pose: Float[Array, "batch *grid types dim"]
     activation: Float[Array, "batch *grid types"]
 
 
-class PrimaryCapsules(nn.Module):
+class PrimaryCapsules(Synchronised):
     """A convolution, batch norm, a reshape into capsules, and the squash.
 
     Attributes:
@@ -56,6 +57,7 @@ class PrimaryCapsules(nn.Module):
 
     @nn.compact
     def __call__(self, x: FeatureMap, train: bool = False) -> Capsules:
+        chex.assert_rank(x, {3, 4, 5})
         if self.padding == "VALID":
             require_window(x.shape[1:-1], self.kernel, "the primary capsules' convolution")
         types = Group(self.symmetry).whole(self.types)
@@ -83,69 +85,10 @@ class PrimaryCapsules(nn.Module):
         return Capsules(squashed if self.squash else pose, activation)
 
 
-def _turned_votes(pose: Array, weights: Array, orbits: Orbits) -> Votes:
-    """Votes for class capsules: a child of orientation g votes as an upright one, moved by g."""
-    (*batch, count, rows, inner), (_, parents, _, columns) = pose.shape, weights.shape
-    if rows * columns % orbits.group.order:
-        raise errors.UserError(
-            f"With the symmetry {orbits.group.name}, a class pose has a part for each orientation. "
-            f"Make model.capsule_dim={rows * columns} a multiple of {orbits.group.order}."
-        )
-    maps = jnp.eye(rows, dtype=weights.dtype)[:, None, None, :, None]  # From all of a pose at once.
-    maps = maps * weights.swapaxes(1, 2)[:, None, :, :, None]
-    maps = orbits.spread(maps.reshape(-1, rows * inner, parents, rows * columns), None, numbers=-1)
-    flat = pose.reshape(*batch, count, rows * inner)
-    votes = ops.grouped_product(flat, maps.reshape(count, rows * inner, -1))
-    return votes.reshape(*batch, count, parents, rows * columns)
-
-
-class VoteTransform(nn.Module):
-    """Each child's vote for each parent.
-
-    Attributes:
-        dim: Numbers in a vote, and so in a parent's pose.
-        kind: A `"matrix"` vote is the pose, as a square matrix, times a learned one. A `"vector"`
-            vote is any linear map of the pose. With `"none"` it is the pose itself.
-        shared: Children of one type use the same weights at every position.
-        norm: Batch norm over the votes' numbers.
-        init_std: Deviation of the initial weights.
-    """
-
-    dim: int = 16
-    kind: str = "matrix"
-    shared: bool = False
-    norm: bool = True
-    init_std: float = 0.1
-
-    @nn.compact
-    def __call__(self, children: Children, parents: int, train: bool, gain: float = 1) -> Votes:
-        """`gain` multiplies the norm's output."""
-        *batch, count, dim = children.pose.shape
-        if self.kind == "none":
-            if children.orbits.of_poses.name:
-                raise errors.UserError("With a symmetry, class capsules need model.class_votes.")
-            return jnp.broadcast_to(children.pose[..., None, :], (*batch, count, parents, dim))
-        side = math.isqrt(dim)
-        if self.kind == "matrix" and (side * side != dim or dim != self.dim):
-            raise errors.UserError(
-                f"Matrix votes need square poses of one size, but these have {dim} and {self.dim} "
-                "numbers. Set model.votes=vector, or change model.primary_dim and "
-                "model.capsule_dim."
-            )
-        rows, inner, columns = (side,) * 3 if self.kind == "matrix" else (1, dim, self.dim)
-        orbits, upright = children.orbits, children.orbits.group.types
-        shape = (upright(children.types if self.shared else count), parents, inner, columns)
-        weights = self.param("weights", nn.initializers.normal(self.init_std), shape)
-        weights = jnp.tile(weights, (upright(count) // len(weights), 1, 1, 1))
-        pose = children.pose.reshape(*batch, count, rows, inner)
-        if symmetry := orbits.of_poses.name:
-            votes = _turned_votes(pose, weights, orbits)
-            return Norm(gain, symmetry, name="norm")(votes, train) if self.norm else votes
-        weights = orbits.spread(weights, parents=1 if parents > 1 else None)
-        if not self.norm:
-            return pose_product(pose, weights)
-        norm = functools.partial(Norm(gain, name="norm").scale_and_shift, self.dim)
-        return normed_pose_product(pose, weights, norm, train)
+def assert_capsules(capsules: Capsules | Routed, ranks: set[int]) -> None:
+    """`ranks` are the numbers of axes that the grid may have."""
+    chex.assert_rank(capsules.pose, {rank + 3 for rank in ranks})
+    chex.assert_shape(capsules.activation, capsules.pose.shape[:-1])
 
 
 def windows(capsules: Capsules, kernel: int, stride: int, parents: int) -> Children:
@@ -158,13 +101,13 @@ def windows(capsules: Capsules, kernel: int, stride: int, parents: int) -> Child
         flat = x.reshape(batch, *grid, math.prod(x.shape[rank + 1 :]))
         gathered = patches(flat, kernel, stride) if kernel else flat
         sides = gathered.shape[1:-1] if kernel else (1,) * rank
-        return gathered.reshape(batch, *sides, positions * types, *x.shape[rank + 2 :])
+        return reshaped(gathered, (batch, *sides, positions * types, *x.shape[rank + 2 :]))
 
     return Children(gather(capsules.pose), gather(capsules.activation), types, positions, parents)
 
 
-class CapsuleLayer(nn.Module):
-    """Votes and routing, from a grid of capsules to a grid of their parents.
+class CapsuleLayer(Synchronised):
+    """Votes and routing, from a grid or a set of capsules to their parents.
 
     Attributes:
         types: Parents at each position.
@@ -172,8 +115,8 @@ class CapsuleLayer(nn.Module):
             `routing.Router` or its class.
         kernel: The side of a parent's window. 0 is the whole grid, which gives one position.
         stride: From one window to the next.
-        padding: `"VALID"`, or `"SAME"`, where children beyond the edge have no vote or activation.
-        transform: Makes the votes.
+        padding: `"VALID"`, or `"SAME"`, where children beyond the edge are masked.
+        transform: Makes the votes. If it is `shared`, all members of a set have the same weights.
         scale_votes: Divide normalised votes by √children. None: as the router declares.
         symmetry: That of the children, whose `types` count every orientation.
         oriented: With a symmetry, the parents have orientations too, and `types` is rounded up.
@@ -199,6 +142,11 @@ class CapsuleLayer(nn.Module):
     @nn.nowrap
     def _children(self, capsules: Capsules) -> Children:
         group, (_, *grid, types) = Group(self.symmetry), capsules.activation.shape
+        if not grid:
+            if self.kernel or group.name:
+                raise errors.UserError("A set of capsules has no grid, so no kernel or symmetry.")
+            layout = (1, types) if self.transform.shared else (types, 1)
+            return Children(*capsules, *layout, self.types)
         if self.padding == "VALID":
             require_window(tuple(grid), self.kernel, f"the capsule layer {self.name}")
         if group.name and (grid != [grid[0]] * 2 or types % group.order):
@@ -220,23 +168,49 @@ class CapsuleLayer(nn.Module):
             children, orbits=Orbits(group, children.positions, self.oriented)
         )
 
+    @nn.nowrap
+    def _in_windows(self, present: Array) -> Array:
+        """From `[batch, *grid, types]` to each parent position's children. Padding is absent."""
+        shares = jnp.asarray(present, jnp.float32)
+        return self._children(Capsules(shares[..., None], shares)).activation
+
     @nn.compact
-    def __call__(self, capsules: Capsules | Routed, train: bool = False) -> Routed:
-        """Takes poses `[batch, *grid, types, dim]`, and gives the parents' likewise."""
-        spec = registry.resolve(self.router)
-        router, children = (
-            spec.build(),
-            self._children(Capsules(capsules.pose, capsules.activation)),
-        )
+    def __call__(
+        self, capsules: Capsules | Routed, train: bool = False, mask: Array | None = None
+    ) -> Routed:
+        """Takes poses `[batch, *grid, types, dim]`, and gives the parents' likewise.
+
+        `mask` is shaped as the activations, and True for the capsules that are present. The others
+        have no effect on any parent, norm or gradient.
+        """
+        assert_capsules(capsules, {0, 1, 2, 3})
+        spec = registry.in_force(self.router)
+        router, is_own = spec.build(), not registry.is_built_in(spec)
+        pose, activation = capsules.pose, capsules.activation
+        is_padded, everywhere = self.kernel and self.padding == "SAME", activation.shape
+        if mask is not None:
+            chex.assert_shape(mask, everywhere)
+            pose, activation = jnp.where(mask[..., None], pose, 0), jnp.where(mask, activation, 0)
+            if is_own and self.is_initializing():
+                conformance.require_mask(spec)
+        elif is_padded and not revision.is_first():
+            mask = jnp.ones(everywhere, bool)
+        children = self._children(Capsules(pose, activation))
+        if mask is not None:
+            children = dataclasses.replace(children, mask=self._in_windows(mask) > 0)
+
         parents = children.parents if getattr(router, "vote_per_parent", True) else 1
         scaled = spec.trait("scale_votes") if self.scale_votes is None else self.scale_votes
         gain = children.pose.shape[-2] ** -0.5 if scaled else 1
         votes = self.transform.copy(name="votes")(children, parents, train, gain)
-        if self.kernel and self.padding == "SAME":  # The norm's shift gave the padding a vote.
-            ones = jnp.ones_like(capsules.activation[:1])
-            votes *= self._children(Capsules(ones[..., None], ones)).activation[..., None, None]
-        if self.symmetry and self.is_initializing() and not registry.is_built_in(spec):
-            symmetry_checks.check_router(spec, router, votes.shape, children)
+        if children.mask is not None and scaled and self.transform.has_norm:
+            share = jnp.maximum(children.mask.mean(-1, votes.dtype), gain**2)
+            votes *= jax.lax.rsqrt(share)[..., None, None, None]  # By √children that are present.
+        elif is_padded and mask is None:
+            votes *= self._in_windows(jnp.ones(everywhere, bool))[..., None, None]
+        if self.symmetry and self.is_initializing() and is_own:
+            unmasked = dataclasses.replace(children, mask=None)
+            symmetry_checks.check_router(spec, router, votes.shape, unmasked)
         return route(spec, router, votes, children, train)
 
 

@@ -1,13 +1,13 @@
 """Convolution and batch norm, over as many axes of space as the input has."""
 
+import chex
 import flax.linen as nn
-import jax.numpy as jnp
 from jax import Array
 
 from widecaps_jax import errors, ops
 from widecaps_jax.ops.convolutions import conv_and_moments
-from widecaps_jax.ops.maps import FeatureMap, Scaled
-from widecaps_jax.ops.norm import BatchNorm
+from widecaps_jax.ops.maps import Activation, FeatureMap, Scaled, activated, batch_moments
+from widecaps_jax.ops.norm import BatchNorm, Synchronised
 from widecaps_jax.ops.symmetry import Group
 
 he_normal = nn.initializers.he_normal()
@@ -37,26 +37,25 @@ def stored_shape(rank: int, size: int, inputs: int, outputs: int) -> tuple[int, 
     return (size if rank > 1 else 1, size ** max(rank - 1, 1), inputs, outputs)
 
 
-def _moments(x: Array) -> Array:
-    return jnp.stack(ops.channel_moments(x)).mean(1)
-
-
 def _normalising(norm: BatchNorm, moments: Array | None, group: Group) -> tuple[Array, Array]:
     """The scale and shift for a batch, or for evaluation. All orientations of a type share them."""
     scale, shift = norm(None if moments is None else group.pool(moments))
     return group.tile(scale), group.tile(shift)
 
 
-class Norm(nn.Module):
-    """Batch norm over the last axis, times a fixed `gain`, and then the ReLU if `relu` is set."""
+class Norm(Synchronised):
+    """Batch norm over the last axis, times a fixed `gain`, and then any `activation` or `relu`."""
 
     gain: float = 1.0
     symmetry: str | None = None
     relu: bool = False
+    activation: Activation | None = None
 
     def __call__(self, x: Array, train: bool = False) -> Array:
-        scale, shift = self.scale_and_shift(x.shape[-1], _moments(x) if train else None)
-        return ops.combine(Scaled(x, scale, shift), relu=self.relu)
+        chex.assert_shape(x, (None, ..., None))
+        moments = batch_moments(x, ops.channel_moments(x)) if train else None
+        scaled = Scaled(x, *self.scale_and_shift(x.shape[-1], moments))
+        return activated(nn.relu if self.relu else self.activation, scaled)
 
     @nn.compact
     def scale_and_shift(self, channels: int, moments: Array | None) -> tuple[Array, Array]:
@@ -67,8 +66,10 @@ class Norm(nn.Module):
         return self.gain * scale, self.gain * shift
 
 
-class Conv(nn.Module):
-    """A convolution, then batch norm or else an optional bias, and then the ReLU if `relu` is set.
+class Conv(Synchronised):
+    """A convolution, then batch norm or else an optional bias, and then any `activation`.
+
+    `relu=True` is short for `activation=nn.relu`, which is fused with what comes before it.
 
     It takes its rank from its input, which may be signals, images or volumes, and computes in the
     input's type. On a CPU it trains several times faster than `nn.Conv`.
@@ -89,14 +90,17 @@ class Conv(nn.Module):
     lifts: bool = False
     relu: bool = False
     dilation: int = 1
+    activation: Activation | None = None
 
     def __call__(self, x: FeatureMap, train: bool = False) -> FeatureMap:
+        activation = nn.relu if self.relu else self.activation
         if self.norm and train:
-            return ops.combine(self._convolved(x, train, False), relu=self.relu)
-        return self._convolved(x, train, self.relu).x
+            return activated(activation, self._convolved(x, train, False))
+        y = self._convolved(x, train, activation is nn.relu).x
+        return y if activation is None or activation is nn.relu else activation(y)
 
     def scaled(self, x: FeatureMap, train: bool = False) -> Scaled:
-        """The result before any ReLU, with the batch norm left for `ops.combine` to apply."""
+        """The result before any activation, with the batch norm left for `ops.combine` to apply."""
         return self._convolved(x, train, False)
 
     @nn.nowrap
@@ -133,7 +137,7 @@ class Conv(nn.Module):
             x, kernel, bias, stride=self.stride, padding=padding, dilation=self.dilation, relu=relu
         )
         if norm and train:
-            return Scaled(y, *_normalising(norm, jnp.stack(moments).mean(1), group), moments[0])
+            return Scaled(y, *_normalising(norm, batch_moments(y, moments), group), moments[0])
         return Scaled(y, mean=moments[0])
 
 
@@ -148,6 +152,7 @@ class ConvTransposed(nn.Module):
 
     @nn.compact
     def __call__(self, x: FeatureMap) -> FeatureMap:
+        chex.assert_rank(x, {3, 4, 5})
         rank, channels = x.ndim - 2, (x.shape[-1], self.features)
         kernel = self.param("kernel", self.kernel_init, stored_shape(rank, self.size, *channels))
         y = ops.conv_transposed(x, kernel.reshape(*[self.size] * rank, *channels), self.stride)

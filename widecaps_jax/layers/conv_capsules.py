@@ -5,13 +5,15 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from widecaps_jax import ops
-from widecaps_jax.layers.capsules import Capsules
+from widecaps_jax.layers.capsules import Capsules, assert_capsules
 from widecaps_jax.layers.conv import Conv, ConvTransposed, Norm, he_normal
+from widecaps_jax.ops.maps import reshaped
+from widecaps_jax.ops.norm import Synchronised
 from widecaps_jax.routing import Children, Routed, registry
 from widecaps_jax.routing.spec import route
 
 
-class ConvCapsuleLayer(nn.Module):
+class ConvCapsuleLayer(Synchronised):
     """Each type of child casts one vote for each parent, from a convolution of its poses.
 
     The convolution sums the window before routing, so the votes are `[batch, *grid, child types,
@@ -57,20 +59,21 @@ class ConvCapsuleLayer(nn.Module):
 
     @nn.nowrap
     def _votes(self, pose: Array, parents: int) -> Array:
-        by_type, features = jnp.moveaxis(pose, -2, 0), parents * self.dim
+        (batch, *grid, types, dim), features = pose.shape, parents * self.dim
         if self.shared:
-            types, batch, *rest = by_type.shape
-            votes = self._convolution(features, "votes")(by_type.reshape(types * batch, *rest))
-            votes = jnp.moveaxis(votes.reshape(types, batch, *votes.shape[1:]), 0, -2)
+            by_type = reshaped(jnp.moveaxis(pose, -2, 1), (batch * types, *grid, dim))
+            votes = self._convolution(features, "votes")(by_type)
+            votes = jnp.moveaxis(reshaped(votes, (batch, types, *votes.shape[1:])), 1, -2)
         else:
-            each = [self._convolution(features, f"votes{i}")(x) for i, x in enumerate(by_type)]
+            each = [self._convolution(features, f"votes{i}")(pose[..., i, :]) for i in range(types)]
             votes = jnp.stack(each, -2)
         return ops.at_least_float32(votes).reshape(*votes.shape[:-1], parents, self.dim)
 
     @nn.compact
     def __call__(self, capsules: Capsules | Routed, train: bool = False) -> Routed:
         """Takes poses `[batch, *grid, types, dim]`, and gives the parents' likewise."""
-        spec = registry.resolve(self.router)
+        assert_capsules(capsules, {1, 2, 3})
+        spec = registry.in_force(self.router)
         router, (_, *grid, count) = spec.build(), capsules.activation.shape
         voted_for = self.types if getattr(router, "vote_per_parent", True) else 1
         votes = self._votes(capsules.pose, voted_for)

@@ -2,6 +2,7 @@
 
 import math
 
+import chex
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -12,9 +13,12 @@ from widecaps_jax.layers.conv import Conv
 from widecaps_jax.ops.maps import FeatureMap
 
 
-def marks_of(poses: Float[Array, "batch classes dim"], labels: Array | None) -> Array:
+def kept_capsules(poses: Float[Array, "batch classes dim"], labels: Array | None) -> Array:
     """1 for each capsule that is kept: the labels', or without labels the longest."""
+    chex.assert_rank(poses, 3)
     kept = ops.length(poses).argmax(-1) if labels is None else jnp.asarray(labels)
+    batch = {1, poses.shape[0]} if isinstance(poses.shape[0], int) else None
+    chex.assert_shape(kept, (batch,) if kept.ndim == 1 else (batch, ..., poses.shape[1]))
     return jax.nn.one_hot(kept, poses.shape[1], dtype=poses.dtype) if kept.ndim == 1 else kept
 
 
@@ -41,7 +45,10 @@ class Decoder(nn.Module):
         As 0 and 1 in `[batch, classes]` they keep several; `[batch, parts, classes]` gives a
         picture for each part.
         """
-        kept = marks_of(poses, labels)
+        poses = poses.squeeze(
+            tuple(range(1, poses.ndim - 2))
+        )  # A last layer's grid of one position.
+        kept = kept_capsules(poses, labels)
         x = (poses[:, None] if kept.ndim == 3 else poses) * kept[..., None]
         *hidden, last = (nn.Dense(n) for n in (*self.widths, math.prod(self.image_shape)))
 

@@ -5,29 +5,34 @@ import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import chex
 import flax.linen as nn
 import jax
 from jaxtyping import Array, Float
 
 from widecaps_jax.layers import symmetry_checks
 from widecaps_jax.layers.blocks import Excitation
-from widecaps_jax.layers.capsules import CapsuleLayer, Capsules, PrimaryCapsules, VoteTransform
+from widecaps_jax.layers.capsules import CapsuleLayer, Capsules, PrimaryCapsules
+from widecaps_jax.layers.votes import VoteTransform
 from widecaps_jax.ops.maps import FeatureMap
+from widecaps_jax.ops.norm import Synchronised
 from widecaps_jax.ops.symmetry import Group
 from widecaps_jax.routing import Routed, registry
 
 
-def default(kind: type[nn.Module]) -> Any:
+def default(kind: type[nn.Module], *arguments: Any) -> Any:
     """A field's default module. As a class's attribute, NNX's bridge would take it for a method."""
-    return dataclasses.field(default_factory=lambda: kind(parent=None))
+    return dataclasses.field(default_factory=lambda: kind(*arguments, parent=None))  # type: ignore[misc]
 
 
-def hand_down_symmetry(module: Any, field: str) -> None:
-    """Gives the part in this field the module's symmetry, or refuses a part that cannot have it."""
-    part, group = getattr(module, field), Group(module.symmetry)
-    if group.name and getattr(part, "symmetry", None) != group.name:
-        symmetry_checks.require_field(type(part), field, group)
-        object.__setattr__(module, field, part.clone(symmetry=group.name))
+def hand_down_symmetry(module: Any, *fields: str) -> None:
+    """Gives the modules in these fields its symmetry, or refuses one that cannot have it."""
+    group = Group(module.symmetry)
+    for field in fields:
+        inner = getattr(module, field)
+        if group.name and inner is not None and getattr(inner, "symmetry", None) != group.name:
+            symmetry_checks.require_field(type(inner), field, group)
+            object.__setattr__(module, field, inner.clone(symmetry=group.name))
 
 
 class Output(NamedTuple):
@@ -52,11 +57,21 @@ def without_grid(routed: Routed) -> Routed:
     return jax.tree.map(lambda x: x.squeeze(tuple(range(1, routed.logit.ndim - 1))), routed)
 
 
-def over_windows(routed: Routed, given: str) -> Routed:
-    """The mean over a grid of the poses and of what the router gives. It has no one coupling."""
-    grid = tuple(range(1, routed.logit.ndim - 1))
+def class_capsules(
+    routed: Routed, kernel: int, router: registry.RouterLike
+) -> tuple[Routed, Routed]:
+    """A last layer's output as it is reported, and as one capsule for each class.
+
+    With a `kernel`, that is the mean over the windows of the poses and of what the router gives.
+    """
+    if not kernel:
+        return (without_grid(routed),) * 2
+    grid, given = tuple(range(1, routed.logit.ndim - 1)), registry.resolve(router).trait("gives")
     make = Routed.from_logit if given == "logit" else Routed.from_activation
-    return make(routed.pose.mean(grid), getattr(routed, given).mean(grid))
+    return routed, make(routed.pose.mean(grid), getattr(routed, given).mean(grid))
+
+
+NO_VOTES = VoteTransform(kind="none", parent=None)
 
 
 class HiddenLayer(NamedTuple):
@@ -86,6 +101,8 @@ class AttentionCapsules(nn.Module):
     def __call__(
         self, routed: Routed, given: str = "logit"
     ) -> tuple[Routed, Float[Array, "batch classes"]]:
+        routed = without_grid(routed)
+        chex.assert_rank([routed.pose, routed.logit], [3, 2])
         excitation = Excitation(self.units, self.initial_bias, name="se")
         gate = excitation(routed.logit / routed.pose.shape[-1])
         pose = gate[..., None] * routed.pose
@@ -94,7 +111,7 @@ class AttentionCapsules(nn.Module):
         return Routed.from_activation(pose, gate * routed.activation, routed.coupling), gate
 
 
-class CapsuleHead(nn.Module):
+class CapsuleHead(Synchronised):
     """Primary capsules, any hidden capsule layers, and a capsule for each class.
 
     It stands where a classifier's pooling and dense layer would. Training updates the collection
@@ -155,13 +172,11 @@ class CapsuleHead(nn.Module):
             hidden = layer(router=inner, **HiddenLayer(*sizes)._asdict(), name=f"hidden{i}")
             grid = hidden(grid, train)
             layers[f"hidden{i}"] = grid
-        votes = self.transform if self.class_votes else VoteTransform(kind="none", parent=None)
+        votes = self.transform if self.class_votes else NO_VOTES
         last = functools.partial(layer, transform=votes, oriented=False, name="classes")
         routed = last(self.num_classes, router, self.class_kernel)(grid, train)
-        given = router.trait("gives")
-        classes = over_windows(routed, given) if self.class_kernel else without_grid(routed)
-        layers["classes"] = routed if self.class_kernel else classes
+        layers["classes"], classes = class_capsules(routed, self.class_kernel, router)
         if self.attention is None:
             return Output(classes, layers)
-        classes, gate = self.attention(classes, given)
+        classes, gate = self.attention(classes, router.trait("gives"))
         return Output(classes, layers, gate)

@@ -1,5 +1,6 @@
 """Class capsules that each say whether their class is present, for several labels an image."""
 
+import chex
 import flax.linen as nn
 import jax.numpy as jnp
 
@@ -23,6 +24,7 @@ class Presence(nn.Module):
 
     @nn.compact
     def __call__(self, routed: Routed) -> Routed:
+        chex.assert_shape(routed.logit, routed.pose.shape[:-1])
         if self.reads == "activation":
             activation = _EDGE + (1 - 2 * _EDGE) * routed.activation.clip(0, 1)
             return routed._replace(logit=jnp.log(activation) - jnp.log1p(-activation))

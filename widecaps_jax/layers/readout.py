@@ -1,5 +1,6 @@
 """Class capsules that each give a number."""
 
+import chex
 import flax.linen as nn
 import jax.numpy as jnp
 
@@ -11,6 +12,7 @@ class Readout(nn.Module):
 
     @nn.compact
     def __call__(self, routed: Routed) -> Routed:
+        chex.assert_shape(routed.logit, routed.pose.shape[:-1])
         features = jnp.concatenate([routed.pose, routed.logit[..., None]], -1)
         weights = self.param("weights", nn.initializers.normal(0.1), features.shape[-2:])
         bias = self.param("bias", nn.initializers.zeros, features.shape[-2:-1])

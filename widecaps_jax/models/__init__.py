@@ -5,9 +5,9 @@ import flax.linen as nn
 from widecaps_jax.models.backbone import Backbone
 from widecaps_jax.models.capsnet import CapsNet
 from widecaps_jax.models.capsule_unet import CapsuleUNet
+from widecaps_jax.models.cnn import CNN
 from widecaps_jax.models.deepcaps import DeepCaps
 from widecaps_jax.models.efficient_capsnet import EfficientCapsNet
-from widecaps_jax.models.network import CapsuleNetwork
 from widecaps_jax.models.segcaps import SegCaps
 from widecaps_jax.models.starcaps import StarCaps
 from widecaps_jax.models.ucaps import UCaps
@@ -28,9 +28,9 @@ BUILT_IN: dict[str, type[nn.Module]] = {  # The values of `model.network`.
     "unet": UNet,
 }
 __all__ = [
+    "CNN",
     "Backbone",
     "CapsNet",
-    "CapsuleNetwork",
     "CapsuleUNet",
     "DeepCaps",
     "EfficientCapsNet",

@@ -12,13 +12,15 @@ from jax import Array
 
 from widecaps_jax import layers, ops
 from widecaps_jax.layers.capsules import as_capsules, as_features, joined
-from widecaps_jax.layers.decoder import marks_of
+from widecaps_jax.layers.decoder import kept_capsules
 from widecaps_jax.layers.head import without_grid
 from widecaps_jax.ops.maps import FeatureMap
+from widecaps_jax.ops.norm import Synchronised
 from widecaps_jax.routing import Children, Routed, Router, registry
 from widecaps_jax.routing.base import Votes
 
 TYPES = 32
+glorot = nn.initializers.glorot_uniform()  # Keras' default, which the authors keep.
 
 
 class Routing3D(Router):
@@ -46,7 +48,15 @@ class ConvCaps(nn.Module):
 
     @nn.compact
     def __call__(self, x: FeatureMap) -> FeatureMap:
-        y = layers.Conv(TYPES * self.dim, 3, self.stride, norm=False, bias=False, name="conv")(x)
+        y = layers.Conv(
+            TYPES * self.dim,
+            3,
+            self.stride,
+            norm=False,
+            bias=False,
+            kernel_init=glorot,
+            name="conv",
+        )(x)
         pose = ops.squash(ops.at_least_float32(as_capsules(y, self.dim).pose))
         return pose.reshape(y.shape).astype(x.dtype)
 
@@ -61,7 +71,9 @@ class Cell(nn.Module):
     def __call__(self, x: FeatureMap, train: bool) -> FeatureMap:
         h = ConvCaps(self.dim, 2, name="down")(x)
         if self.routed:
-            layer = layers.ConvCapsuleLayer(TYPES, self.dim, router=Routing3D, name="routed")
+            layer = layers.ConvCapsuleLayer(
+                TYPES, self.dim, router=Routing3D, kernel_init=glorot, name="routed"
+            )
             skip = as_features(layer(as_capsules(h, self.dim), train)).astype(x.dtype)
         else:
             skip = ConvCaps(self.dim, name="across")(h)
@@ -78,15 +90,17 @@ class ClassIndependentDecoder(nn.Module):
         *sides, channels = self.image_shape
         widths = (32, 16, 8) if min(sides) >= 64 else (32, 16)
         grid = [math.ceil(side / 2 ** len(widths)) for side in sides]
-        pose = jnp.sum(poses * marks_of(poses, labels)[..., None], 1)
-        x = nn.relu(nn.Dense(16 * math.prod(grid))(pose)).reshape(-1, *grid, 16)
-        x = layers.ConvTransposed(64, 3, 1)(layers.Norm()(x, train))
+        pose = jnp.sum(poses * kept_capsules(poses, labels)[..., None], 1)
+        x = nn.relu(nn.Dense(16 * math.prod(grid), kernel_init=glorot)(pose)).reshape(-1, *grid, 16)
+        x = layers.ConvTransposed(64, 3, 1, kernel_init=glorot)(layers.Norm()(x, train))
         for width in widths:
-            x = layers.ConvTransposed(width, 3, 2)(x)
-        return nn.relu(layers.ConvTransposed(channels, 3, 1)(x))[:, *map(slice, sides)]
+            x = layers.ConvTransposed(width, 3, 2, kernel_init=glorot)(x)
+        return nn.relu(layers.ConvTransposed(channels, 3, 1, kernel_init=glorot)(x))[
+            :, *map(slice, sides)
+        ]
 
 
-class DeepCaps(nn.Module):
+class DeepCaps(Synchronised):
     """The capsules of the last two cells vote for a class capsule of 32 numbers.
 
     Attributes:
@@ -104,7 +118,7 @@ class DeepCaps(nn.Module):
     def __call__(
         self, images: FeatureMap, train: bool = False, labels: Array | None = None
     ) -> layers.Output:
-        x = layers.Conv(128, 3, norm=False, relu=True, name="conv")(images)
+        x = layers.Conv(128, 3, norm=False, relu=True, kernel_init=glorot, name="conv")(images)
         x = layers.Norm(name="norm")(x, train)
         x = Cell(8, name="cell2")(Cell(4, name="cell1")(x, train), train)
         third = Cell(8, name="cell3")(x, train)
@@ -112,7 +126,9 @@ class DeepCaps(nn.Module):
 
         flat = (ops.at_least_float32(y).reshape(y.shape[0], 1, -1) for y in (fourth, third))
         children = joined(*(as_capsules(y, 8) for y in flat))
-        votes = layers.VoteTransform(32, "vector", norm=False, init_std=0.01, parent=None)
+        # Glorot's deviation, as Keras counts the fans of `[children, classes, 32, 8]`.
+        std = (2 / (children.pose.shape[-2] * self.num_classes * (32 + 8))) ** 0.5
+        votes = layers.VoteTransform(32, "vector", norm=False, init_std=std, parent=None)
         layer = layers.CapsuleLayer(self.num_classes, self.router, transform=votes, name="classes")
         classes = without_grid(layer(children, train))
 

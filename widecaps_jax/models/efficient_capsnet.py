@@ -13,9 +13,10 @@ from jax import Array
 from widecaps_jax import layers, ops
 from widecaps_jax.layers.capsules import as_capsules
 from widecaps_jax.layers.conv import require_window
-from widecaps_jax.layers.decoder import marks_of
+from widecaps_jax.layers.decoder import kept_capsules
 from widecaps_jax.layers.head import without_grid
 from widecaps_jax.ops.maps import FeatureMap, space_axes
+from widecaps_jax.ops.norm import Synchronised
 from widecaps_jax.routing import registry
 
 
@@ -46,7 +47,7 @@ class UpsamplingDecoder(nn.Module):
 
     @nn.compact
     def __call__(self, poses: Array, labels: Array | None = None) -> FeatureMap:
-        kept, batch = poses * marks_of(poses, labels)[..., None], poses.shape[0]
+        kept, batch = poses * kept_capsules(poses, labels)[..., None], poses.shape[0]
         x = nn.Dense(64)(kept.reshape(batch, -1)).reshape(-1, 8, 8, 1)
         for width in (64, 128, 128):
             x = jax.image.resize(x, (batch, 2 * x.shape[1], 2 * x.shape[2], x.shape[3]), "linear")
@@ -55,7 +56,7 @@ class UpsamplingDecoder(nn.Module):
         return nn.sigmoid(jax.image.resize(x, (batch, *self.image_shape), "linear"))
 
 
-class EfficientCapsNet(nn.Module):
+class EfficientCapsNet(Synchronised):
     """Four convolutions, 16 primary capsules, and one pass of routing to the classes.
 
     Attributes:

@@ -13,11 +13,12 @@ from widecaps_jax.layers.capsules import as_capsules, as_features, joined
 from widecaps_jax.layers.conv import require_multiple
 from widecaps_jax.layers.decoder import PixelDecoder
 from widecaps_jax.ops.maps import FeatureMap
+from widecaps_jax.ops.norm import Synchronised
 from widecaps_jax.routing import Routed, registry
 from widecaps_jax.routing.base import TINY
 
 
-class SegCaps(nn.Module):
+class SegCaps(Synchronised):
     """With two classes, the length of one last capsule is the probability of the foreground.
 
     With more, each class has a capsule, and the probabilities are in proportion to their lengths.

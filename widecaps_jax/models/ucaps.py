@@ -10,6 +10,7 @@ from widecaps_jax.layers.capsules import as_capsules, as_features
 from widecaps_jax.layers.conv import require_multiple
 from widecaps_jax.layers.decoder import PixelDecoder
 from widecaps_jax.ops.maps import FeatureMap
+from widecaps_jax.ops.norm import Synchronised
 from widecaps_jax.routing import Routed, registry
 
 
@@ -42,7 +43,7 @@ def margin_loss(lengths: Array, labels: Array) -> Array:
     return 0.5 * jnp.sum(present * missed + 0.5 * (known - present) * extra, -1).mean()
 
 
-class UCaps(nn.Module):
+class UCaps(Synchronised):
     """The margin loss of its class capsules, times 0.1, is added to the loss of the config.
 
     Attributes:

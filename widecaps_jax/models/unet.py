@@ -7,11 +7,12 @@ from jax import Array
 from widecaps_jax import layers, ops
 from widecaps_jax.layers.conv import require_multiple
 from widecaps_jax.ops.maps import FeatureMap
+from widecaps_jax.ops.norm import Synchronised
 
 WIDTHS = {1: (16, 32, 64, 128), 2: (16, 32, 64, 128), 3: (8, 16, 48, 64)}  # By rank.
 
 
-class UNet(nn.Module):
+class UNet(Synchronised):
     """The control of `CapsuleUNet`, with the same weights in number and shape but no routing.
 
     Attributes:

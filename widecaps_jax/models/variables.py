@@ -7,7 +7,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from widecaps_jax import compiled, ops
+from widecaps_jax import compiled, devices, ops
 from widecaps_jax.layers import Output
 
 Variables = dict[str, Any]  # Flax's collections by name: "params", "batch_stats", and any others.
@@ -50,9 +50,10 @@ def initial_variables(
     jitted = functools.partial(
         jax.jit,
         lambda seed: kept(_init(net, image_shape, jax.random.key(seed))[1]),
-        compiler_options=quick if jax.default_backend() == "cpu" else None,
+        compiler_options=quick,
     )
-    return jax.device_get(compiled.shared((_init, net, image_shape, backbone), jitted)(seed))
+    with jax.default_device(devices.host_cpu()):  # A GPU takes as long to compile this as a step.
+        return jax.device_get(compiled.shared((_init, net, image_shape, backbone), jitted)(seed))
 
 
 def count_parameters(params: Variables) -> int:

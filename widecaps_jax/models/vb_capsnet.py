@@ -13,6 +13,7 @@ from widecaps_jax.layers.capsules import windows
 from widecaps_jax.layers.conv import require_window
 from widecaps_jax.layers.head import without_grid
 from widecaps_jax.ops.maps import FeatureMap
+from widecaps_jax.ops.norm import Synchronised
 from widecaps_jax.routing import Routed, registry
 from widecaps_jax.routing.spec import route
 
@@ -45,7 +46,7 @@ class ClassCapsules(nn.Module):
 
     @nn.compact
     def __call__(self, capsules: Routed, train: bool) -> Routed:
-        spec, (_, *grid, types) = registry.resolve(self.router), capsules.activation.shape
+        spec, (_, *grid, types) = registry.in_force(self.router), capsules.activation.shape
         below = layers.Capsules(capsules.pose, capsules.activation)
         children, router = windows(below, 0, 1, self.num_classes), spec.build()
         transform = _votes(types, self.num_classes, 1).copy(shared=True, name="votes")
@@ -56,7 +57,7 @@ class ClassCapsules(nn.Module):
         return without_grid(route(spec, router, votes, children, train))
 
 
-class VBCapsNet(nn.Module):
+class VBCapsNet(Synchronised):
     """A convolution, primary capsules, two convolutional capsule layers, and the classes.
 
     Attributes:

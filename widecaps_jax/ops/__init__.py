@@ -3,6 +3,7 @@
 from widecaps_jax.ops.contractions import agreement, grouped_product, weighted_sum
 from widecaps_jax.ops.convolutions import conv, conv_transposed
 from widecaps_jax.ops.maps import Scaled, add, channel_moments, combine, relu, scale_shift
+from widecaps_jax.ops.norm import synchronised
 from widecaps_jax.ops.symmetry import Group
 from widecaps_jax.ops.twins import use_kernels
 from widecaps_jax.ops.vectors import at_least_float32, length, normalize, squash
@@ -23,6 +24,7 @@ __all__ = [
     "relu",
     "scale_shift",
     "squash",
+    "synchronised",
     "use_kernels",
     "weighted_sum",
 ]

@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from widecaps_jax.ops.maps import channel_moments, scale_shift
+from widecaps_jax.ops.maps import batch_moments, channel_moments, scale_shift
 from widecaps_jax.ops.norm import Norm
 from widecaps_jax.ops.twins import twinned
 
@@ -39,7 +39,9 @@ def normed_pose_product(
 ) -> Votes:
     """`pose_product`, and then a batch norm over the numbers of a vote."""
     votes = pose_product(poses, weights)
-    return scale_shift(votes, *norm(jnp.stack(channel_moments(votes)).mean(1) if train else None))
+    return scale_shift(
+        votes, *norm(batch_moments(votes, channel_moments(votes)) if train else None)
+    )
 
 
 @twinned

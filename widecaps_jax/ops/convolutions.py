@@ -1,13 +1,15 @@
 """Convolutions over one, two or three axes of space, with a kernel of one size along each."""
 
+import functools
 import math
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
-from widecaps_jax.ops.maps import FeatureMap, Moments, channel_moments
+from widecaps_jax.ops.maps import FeatureMap, Moments, channel_moments, reshaped
 from widecaps_jax.ops.twins import twinned
 
 Kernel = Float[Array, "*size inputs outputs"]
@@ -28,11 +30,16 @@ def conv_and_moments(
     """`conv`, and the result's `channel_moments`, which a batch norm needs next."""
     rank = x.ndim - 2
     space = "DHW"[-rank:]
-    y = lax.conv_general_dilated(
-        *(x, kernel.astype(x.dtype), (stride,) * rank, padding),
+    convolve: Callable = functools.partial(
+        lax.conv_general_dilated,
+        window_strides=(stride,) * rank,
+        padding=padding,
         rhs_dilation=(dilation,) * rank,
         dimension_numbers=(f"N{space}C", f"{space}IO", f"N{space}C"),
     )
+    if (sharding := jax.typeof(x).sharding).mesh.explicit_axes:  # JAX cannot type its gradient.
+        convolve = jax.sharding.auto_axes(convolve, out_sharding=sharding)
+    y = convolve(x, kernel.astype(x.dtype))
     y = y if bias is None else y + bias.astype(x.dtype)
     y = jax.nn.relu(y) if relu else y
     return y, channel_moments(y)
@@ -71,7 +78,9 @@ def conv_transposed(x: FeatureMap, kernel: Kernel, stride: int = 2) -> FeatureMa
 
     batch, *grid, _ = y.shape
     interleaved = [axis + offset for axis in range(1, rank + 1) for offset in (0, rank)]
-    y = y.reshape(batch, *grid, *[stride] * rank, outputs).transpose(0, *interleaved, 2 * rank + 1)
-    y = y.reshape(batch, *(n * stride for n in grid), outputs)
+    y = reshaped(y, (batch, *grid, *[stride] * rank, outputs)).transpose(
+        0, *interleaved, 2 * rank + 1
+    )
+    y = reshaped(y, (batch, *(n * stride for n in grid), outputs))
     ends = (margin + n * stride for n in x.shape[1:-1])
     return lax.slice(y, (0, *[margin] * rank, 0), (batch, *ends, outputs))

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from widecaps_jax.ops.norm import Norm
+from widecaps_jax.ops.norm import Norm, of_present
 from widecaps_jax.ops.twins import twinned
 
 Images = Float[Array, "batch groups channels pixels"]
@@ -74,3 +74,20 @@ def attention_pool(
     for (kernels, norm), activation in zip(layers, activations, strict=True):
         attention = activation(normed_grid_conv(attention, kernels, norm, train))
     return pooled(images, attention)
+
+
+def masked_attention_pool(
+    x: Float[Array, "batch channels groups pixels"],
+    layers: Sequence[Layer],
+    activations: Sequence[Callable[[Array], Array]],
+    train: bool,
+    mask: Float[Array, "batch channels groups"],
+) -> Pooled:
+    """Masked channels must be 0, and get no attention. A group of only those counts in no norm."""
+    attention = images = x.swapaxes(1, 2)
+    mask = jnp.repeat(mask.swapaxes(1, 2), len(layers[0][0]) // x.shape[2], 1)[..., None]
+    is_present = mask.any(2, keepdims=True)
+    for (kernels, norm), activation in zip(layers, activations, strict=True):
+        norm = of_present(norm, is_present.mean((0, 3), jnp.float32))
+        attention = activation(normed_grid_conv(attention, kernels, norm, train)) * is_present
+    return pooled(images, attention * mask)

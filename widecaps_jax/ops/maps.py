@@ -1,6 +1,7 @@
 """Operations on feature maps: `[batch, *space, channels]`, with one, two or three axes of space."""
 
 import itertools
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -13,6 +14,7 @@ from widecaps_jax.ops.vectors import at_least_float32
 
 FeatureMap = Float[Array, "batch *space channels"]
 PerChannel = Float[Array, "*batch channels"]
+Activation = Callable[[Array], Array]
 Moments = tuple[PerChannel, PerChannel]
 
 
@@ -26,6 +28,12 @@ def channel_moments(x: FeatureMap) -> Moments:
     """E[x] and E[x²] over each example's positions, both `[batch, channels]`."""
     x = at_least_float32(x)
     return x.mean(space_axes(x)), jnp.square(x).mean(space_axes(x))
+
+
+@twinned
+def batch_moments(x: FeatureMap, by_example: Moments) -> Float[Array, "2 channels"]:
+    """E[x] and E[x²] over the whole batch, given the `channel_moments` of x."""
+    return jnp.stack([moment.mean(0) for moment in by_example])
 
 
 class Scaled(NamedTuple):
@@ -65,6 +73,12 @@ def combine(first: Scaled, second: Scaled | None = None, *, relu: bool = False) 
     return (jax.nn.relu(y) if relu else y).astype(first.x.dtype)
 
 
+def activated(activation: Activation | None, first: Scaled, second: Scaled | None = None) -> Array:
+    """`combine`, and then any activation. A ReLU is taken in the same pass."""
+    y = combine(first, second, relu=activation is jax.nn.relu)
+    return y if activation in (None, jax.nn.relu) else activation(y)  # type: ignore[misc]
+
+
 def scale_shift(x: FeatureMap, scale: PerChannel, shift: PerChannel | None = None) -> FeatureMap:
     """x · scale + shift, in the type of x. Each is `[channels]` or `[batch, channels]`."""
     return combine(Scaled(x, scale, 0.0 if shift is None else shift))
@@ -88,3 +102,10 @@ def patches(x: FeatureMap, size: int, stride: int) -> FeatureMap:
         ends = (start + span for start, span in zip(corner, spans, strict=True))
         shifted.append(lax.slice(x, (0, *corner, 0), (x.shape[0], *ends, x.shape[-1]), strides))
     return jnp.concatenate(shifted, axis=-1)
+
+
+def reshaped(x: Array, shape: tuple[int, ...]) -> Array:
+    """Keeps an explicit sharding of the first axis, which JAX cannot follow through any reshape."""
+    if not (sharding := jax.typeof(x).sharding).mesh.explicit_axes:
+        return x.reshape(shape)
+    return lax.reshape(x, shape, out_sharding=sharding.update(spec=jax.P(sharding.spec[0])))

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import ParamSpec, TypeVar
 
 import jax
+import jax.numpy as jnp
 
 from widecaps_jax import errors, hardware
 
@@ -20,6 +21,7 @@ P = ParamSpec("P")
 T = TypeVar("T")
 KERNELS = ("native", "portable", "xla")
 _chosen = jax.make_user_context(default_value=None)  # Part of jit's cache key.
+_compute_type = jax.make_user_context(default_value=None)
 
 
 def _checked(name: str) -> str:
@@ -56,6 +58,23 @@ def has_fast_bfloat16() -> bool:
     return importlib.import_module("widecaps_jax._fast.native").available("bfloat16")
 
 
+def _is_partitioned(x: object) -> bool:
+    """Whether the compiler may divide this array among devices, which only plain code allows."""
+    if not isinstance(x, jax.Array):
+        return False
+    mesh = jax.typeof(x).sharding.mesh
+    return any(mesh.shape[axis] > 1 for axis in (*mesh.auto_axes, *mesh.explicit_axes))
+
+
+def computing_in(dtype: object) -> AbstractContextManager[object]:
+    """Within the block, a twin may round to this type between its sums, as convolutions do."""
+    return _compute_type(dtype and jnp.dtype(dtype).name)  # type: ignore[call-overload]
+
+
+def compute_type() -> jnp.dtype:
+    return jnp.dtype(_compute_type.value or "float32")
+
+
 def twinned(plain: Callable[P, T]) -> Callable[P, T]:
     """Calls `twin(plain, kernels, ...)` instead, unless that declines by returning None."""
     signature = inspect.signature(plain)
@@ -63,7 +82,8 @@ def twinned(plain: Callable[P, T]) -> Callable[P, T]:
     @functools.wraps(plain)
     def chosen(*args: P.args, **kwargs: P.kwargs) -> T:
         kernels = _in_force()
-        twin = None if kernels == "xla" else _twins().get(plain.__name__)
+        is_plain = kernels == "xla" or any(map(_is_partitioned, jax.tree.leaves(args)))
+        twin = None if is_plain else _twins().get(plain.__name__)
         given = signature.bind(*args, **kwargs)  # A twin's arguments may have other names.
         result = twin(plain, kernels, *given.args, **given.kwargs) if twin else None
         return plain(*args, **kwargs) if result is None else result

@@ -1,8 +1,9 @@
 """Routing: from votes `[..., children, parents, dim]` to the parent capsules."""
 
 from widecaps_jax.routing.attention import AttentionRouter, attention_routing
-from widecaps_jax.routing.base import Children, Routed, Router, declares
+from widecaps_jax.routing.base import Children, Routed, Router, count_children, declares
 from widecaps_jax.routing.conformance import Conformance, check_routing
+from widecaps_jax.routing.couplings import coupled, flat_couplings
 from widecaps_jax.routing.dynamic import CapsNetRouter, dynamic_routing, uniform_routing
 from widecaps_jax.routing.em import EMRouter, em_routing
 from widecaps_jax.routing.fm import fm_original_routing, fm_routing
@@ -25,9 +26,12 @@ __all__ = [
     "VBRouter",
     "attention_routing",
     "check_routing",
+    "count_children",
+    "coupled",
     "declares",
     "dynamic_routing",
     "em_routing",
+    "flat_couplings",
     "fm_original_routing",
     "fm_routing",
     "inverted_dot_routing",

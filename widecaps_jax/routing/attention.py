@@ -12,6 +12,7 @@ from jaxtyping import Array, Float
 from widecaps_jax import ops
 from widecaps_jax.ops.contractions import agreement, weighted_sum
 from widecaps_jax.routing import base
+from widecaps_jax.routing.couplings import coupled
 
 
 @jax.jit
@@ -22,7 +23,7 @@ def attention_routing(votes: base.Votes, bias: Float[Array, "children parents"])
     """
     votes = base.checked(votes)
     chex.assert_shape(bias, votes.shape[-3:-1])
-    coupling = nn.softmax(agreement(votes, votes.sum(-3) / math.sqrt(votes.shape[-1])))
+    coupling = coupled(nn.softmax(agreement(votes, votes.sum(-3) / math.sqrt(votes.shape[-1]))))
     total = weighted_sum(coupling + bias, votes)
     activation = -jnp.expm1(-ops.length(total))
     pose = activation[..., None] * ops.normalize(total)

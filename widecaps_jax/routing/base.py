@@ -8,13 +8,15 @@ import chex
 import flax.linen as nn
 import flax.struct
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float
 
 from widecaps_jax import errors, ops
 from widecaps_jax.ops.contractions import PerPair, Poses, Votes
+from widecaps_jax.ops.norm import Synchronised
 from widecaps_jax.ops.symmetry import Orbits
 
 PerChild = Float[Array, "*batch children"]
+Mask = Bool[Array, "*batch children"]
 PerParent = Float[Array, "*batch parents"]
 
 Initializer = nn.initializers.Initializer
@@ -54,7 +56,11 @@ class Routed(NamedTuple):
 
 @flax.struct.dataclass
 class Children:
-    """The capsules that vote. Child `position * types + type` sits at that place in the window."""
+    """The capsules that vote. Child `position * types + type` sits at that place in the window.
+
+    `mask` is None, or True for the children that are present. The others' poses, activations and
+    votes are 0, so a router needs it only if it counts its children.
+    """
 
     pose: Float[Array, "*batch children dim"]
     activation: PerChild
@@ -62,9 +68,16 @@ class Children:
     positions: int = dataclasses.field(metadata={"pytree_node": False})
     parents: int = dataclasses.field(metadata={"pytree_node": False})
     orbits: Orbits = dataclasses.field(default=Orbits(), metadata={"pytree_node": False})
+    mask: Mask | None = None
+
+    def zeroed(self, x: Array) -> Array:
+        """`[*batch, children, ...]`, with 0 for those that are absent, even in the place of NaN."""
+        if self.mask is None:
+            return x
+        return jnp.where(jnp.expand_dims(self.mask, range(self.mask.ndim, x.ndim)), x, 0)
 
 
-class Router(nn.Module):
+class Router(Synchronised):
     """A router with learned values. Its fields are its options.
 
     In training it may draw noise from `self.make_rng("routing")`. What it sows into the collection
@@ -85,6 +98,7 @@ class Router(nn.Module):
         coupling_means: What an explanation calls the coupling.
         largest_lead: If one logit can exceed the others by only so much: that, for a number of
             children.
+        logit_reads_votes: If not, the class capsules' votes would learn only from a decoder.
     """
 
     loss: ClassVar[str] = "cross_entropy"
@@ -92,6 +106,7 @@ class Router(nn.Module):
     scale_votes: ClassVar[bool] = False
     coupling_means: ClassVar[str] = "coupling"
     largest_lead: ClassVar[Callable[[int], float] | None] = None
+    logit_reads_votes: ClassVar[bool] = True
 
     @property
     def vote_per_parent(self) -> bool:
@@ -123,7 +138,7 @@ class Router(nn.Module):
 
 def declares(**traits: object) -> Callable[[Function], Function]:
     """A decorator that gives a routing function any of `Router`'s attributes."""
-    known = ("loss", "gives", "scale_votes", "coupling_means", "largest_lead")
+    known = ("loss", "gives", "scale_votes", "coupling_means", "largest_lead", "logit_reads_votes")
     if unknown := traits.keys() - set(known):
         raise errors.unknown_name("attribute of a router:", min(unknown), known)
 
@@ -135,8 +150,18 @@ def declares(**traits: object) -> Callable[[Function], Function]:
     return declared
 
 
-def checked(votes: Votes) -> Votes:
-    """Asserts the votes' rank and type, and returns them in float32 or wider."""
+def checked(votes: Votes, mask: Mask | None = None) -> Votes:
+    """Asserts the votes' rank and type. Gives them in float32 or wider, and 0 where masked."""
     chex.assert_type(votes, float)
     chex.assert_shape(votes, (..., None, None, None))
-    return ops.at_least_float32(votes)
+    return ops.at_least_float32(
+        votes if mask is None else jnp.where(mask[..., None, None], votes, 0)
+    )
+
+
+def count_children(votes: Votes, mask: Mask | None) -> Array | int:
+    """How many are present, as `[..., 1, 1]`, and at least 1."""
+    if mask is None:
+        return votes.shape[-3]
+    chex.assert_shape(mask, votes.shape[:-2])
+    return jnp.maximum(mask.sum(-1), 1)[..., None, None]

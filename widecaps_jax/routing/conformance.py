@@ -1,5 +1,6 @@
 """The properties that every router should have."""
 
+import copy
 import dataclasses
 import functools
 import inspect
@@ -13,10 +14,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from widecaps_jax import errors
-from widecaps_jax.parts import blame
-from widecaps_jax.routing import registry
+from widecaps_jax.plugins import blame
+from widecaps_jax.routing import couplings, registry
 from widecaps_jax.routing.base import Children, Routed
-from widecaps_jax.routing.spec import RouterSpec, check_complete, route
+from widecaps_jax.routing.spec import RouterSpec, check_complete, route, takes_mask
 
 _SIZES = {"b": 3, "i": 12, "j": 5, "d": 16}  # Batch, children, parents, dim.
 _TYPES = 4
@@ -55,12 +56,13 @@ class _Subject:
 
     def _module(self, inputs: Arrays) -> nn.Module:
         options = (*self.router.options, *((name, inputs[name]) for name in self._extra))
-        return dataclasses.replace(self.router, options=options).build()
+        return dataclasses.replace(self.router, options=options).build(parent=None)
 
     @staticmethod
     def _children(inputs: Arrays) -> Children:
-        layout = (_TYPES, _SIZES["i"] // _TYPES, _SIZES["j"])
-        return Children(inputs["child_pose"], inputs["child_activation"], *layout)
+        layout = (_TYPES, inputs["child_activation"].shape[-1] // _TYPES, _SIZES["j"])
+        pose, activation = inputs["child_pose"], inputs["child_activation"]
+        return Children(pose, activation, *layout, mask=inputs.get("mask"))
 
     @functools.cached_property
     def variables(self) -> Arrays:
@@ -237,6 +239,56 @@ def _bfloat16(subject: _Subject) -> None:
     _same(found, expected, "is far from its value in float32", tolerance=0.1)
 
 
+def _mask(subject: _Subject) -> None:
+    """With the last window position masked, as if it were not there."""
+    kept, params = _SIZES["i"] - _TYPES, subject.trained_params()
+    fewer = copy.copy(subject)
+    fewer.inputs = subject.changed("i", lambda x, at: jnp.take(x, np.arange(kept), at))
+    vars(fewer).pop("variables", None)
+
+    def cut(like: Any, tree: Any) -> Any:
+        return jax.tree.map(lambda small, x: x[*map(slice, small.shape)], like, tree)
+
+    expected = fewer.applied(fewer.inputs, cut(fewer.variables["params"], params), False)[0]
+    mask = np.broadcast_to(np.arange(_SIZES["i"]) < kept, (_SIZES["b"], _SIZES["i"]))
+    found = subject.applied(subject.inputs | {"mask": mask}, params, False)[0]
+    _same(found, expected._replace(coupling=None), "depends on children that are masked")
+
+
+def _unmasked(subject: _Subject, error: Exception) -> str | None:
+    """What to add, for a router that fails `_mask` and has not claimed to take one."""
+    router = subject.router
+    if not isinstance(error, AssertionError) or (
+        not router.is_module and takes_mask(router.target)
+    ):
+        return None
+    where = "Read `children.mask`" if router.is_module else "Add the argument `mask=None`"
+    return (
+        f"{error}. Their votes are 0, but they must not be counted either. {where}, which is None, "
+        "or True in [..., children] for those that are present"
+    )
+
+
+def has_couplings(router: RouterSpec) -> bool:
+    """Whether it passes any through `coupled`, so that they can be held flat."""
+    subject, witness = _Subject(router, {}), couplings.Witness()
+    with couplings.flat_couplings(witness):
+        jax.eval_shape(subject, subject.inputs)
+    return witness.was_asked
+
+
+def require_mask(router: RouterSpec) -> None:
+    """Refuses a router of the user's that would count the children that are masked."""
+    with jax.ensure_compile_time_eval(), jax.default_matmul_precision("highest"):
+        try:
+            _mask(subject := _Subject(router, {}))
+        except AssertionError as error:
+            problem = _unmasked(subject, error) or error
+            raise errors.UserError(
+                f"The router {router.name!r} cannot take a mask: {problem}."
+            ) from None
+
+
 _ORDER_CHECKS = {
     "children order": _order("i", "depends on the order of the children"),
     "parents order": _order("j", "does not follow the order of the parents"),
@@ -256,6 +308,7 @@ _CHECKS = {
     "gradient": _gradient,
     "parameters learn": _parameters,
     "bfloat16": _bfloat16,
+    "mask": _mask,
 }
 
 
@@ -263,12 +316,14 @@ _CHECKS = {
 class Conformance:
     """`failures` says what went wrong, by property. It is empty for a sound router.
 
-    Properties that fail by one exception in the router's code have the same text.
+    Properties that fail by one exception in the router's code have the same text. `advice` says
+    what a sound router must add before a layer can give it a mask.
     """
 
     passed: list[str]
     skipped: list[str]
     failures: dict[str, str]
+    advice: dict[str, str] = dataclasses.field(default_factory=dict)
 
 
 def _place(error: BaseException, router: RouterSpec) -> tuple[BaseException, str]:
@@ -302,6 +357,10 @@ def check_routing(router: registry.RouterLike, **options: object) -> Conformance
                 check(subject)
             result.passed.append(name)
         except Exception as error:
+            if name == "mask" and (advice := _unmasked(subject, error)):
+                result.skipped.append(name)
+                result.advice[name] = advice
+                continue
             cause, place = _place(error, subject.router)
             problem = str(cause if place else error).partition("\n")[0]
             if place:

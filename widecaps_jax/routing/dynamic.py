@@ -10,6 +10,7 @@ import jax.numpy as jnp
 
 from widecaps_jax import ops
 from widecaps_jax.routing.base import Children, Routed, Router, Votes, checked, declares
+from widecaps_jax.routing.couplings import coupled
 
 
 def _rounds(
@@ -25,7 +26,7 @@ def _rounds(
     b = jnp.zeros(votes.shape[-2], votes.dtype)  # At first the same for every child.
     for _ in range(iterations):
         c = jax.nn.softmax(jnp.insert(b, 0, 0, -1))[..., 1:] if leaky else jax.nn.softmax(b)
-        c = jnp.broadcast_to(c, votes.shape[:-1])
+        c = coupled(jnp.broadcast_to(c, votes.shape[:-1]), 1 / (votes.shape[-2] + leaky))
         s = ops.weighted_sum(c, votes)
         v = ops.squash(s + bias)
         if cosine:

@@ -11,6 +11,7 @@ from jaxtyping import Array, Float
 
 from widecaps_jax.ops.contractions import squared_distance, weighted_sum, weighted_variance
 from widecaps_jax.routing import base
+from widecaps_jax.routing.couplings import coupled
 
 
 @functools.partial(jax.jit, static_argnames=("iterations", "sharpness", "variance_floor"))
@@ -34,7 +35,7 @@ def em_routing(
     votes = base.checked(votes)
     chex.assert_shape(child_activation, votes.shape[:-2])
     chex.assert_shape([beta_a, beta_u], votes.shape[-2:-1])
-    assignment = jnp.full(votes.shape[:-1], 1 / votes.shape[-2], votes.dtype)
+    assignment = coupled(jnp.full(votes.shape[:-1], 1 / votes.shape[-2], votes.dtype))
     for round_ in range(1, iterations + 1):
         weights = assignment * child_activation[..., None]
         mass = weights.sum(-2)
@@ -47,16 +48,21 @@ def em_routing(
         logit = nn.log_sigmoid(score)
         if round_ < iterations:
             distance = squared_distance(votes, 0.5 / variance, mean)
-            assignment = nn.softmax((logit - log_volume)[..., None, :] - distance)
+            assignment = coupled(nn.softmax((logit - log_volume)[..., None, :] - distance))
     return base.Routed(mean, logit, nn.sigmoid(score), assignment)
 
 
 class EMRouter(base.Router):
-    """Learns β_a and β_u for each parent type."""
+    """Learns β_a and β_u for each parent type.
+
+    Attributes:
+        iterations: The paper has 3. On our heads the third round works on nearly hard assignments,
+            and one seed in three then ends far behind the others.
+    """
 
     loss: ClassVar[str] = "spread"
     gives: ClassVar[str] = "activation"
-    iterations: int = 3
+    iterations: int = 2
     sharpness: float = 1.0
     variance_floor: float = 1e-4
 

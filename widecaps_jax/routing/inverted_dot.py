@@ -12,19 +12,25 @@ from jax import Array
 
 from widecaps_jax.ops.contractions import agreement, weighted_sum
 from widecaps_jax.routing import base
+from widecaps_jax.routing.couplings import coupled
 
 
-def _rounds(votes: base.Votes, iterations: int, norm: Callable[[Array], Array]) -> base.Routed:
+def _rounds(
+    votes: base.Votes,
+    iterations: int,
+    norm: Callable[[Array], Array],
+    mask: base.Mask | None = None,
+) -> base.Routed:
     chex.assert_scalar_positive(iterations)
-    votes = base.checked(votes)
-    children, parents, dim = votes.shape[-3:]
+    votes = base.checked(votes, mask)
+    parents, dim = votes.shape[-2:]
     total = votes.sum(-3)
     coupling = jnp.full(votes.shape[:-1], 1 / parents, votes.dtype)
     pose = norm(total / parents)
     for _ in range(iterations - 1):
-        coupling = nn.softmax(agreement(votes, pose / math.sqrt(dim)))
+        coupling = coupled(nn.softmax(agreement(votes, pose / math.sqrt(dim))))
         pose = norm(weighted_sum(coupling, votes))
-    logit = jnp.sum(total * pose, -1) / (children * math.sqrt(dim))
+    logit = jnp.sum(total * pose / base.count_children(votes, mask), -1) / math.sqrt(dim)
     return base.Routed.from_logit(pose, logit, coupling)
 
 
@@ -33,12 +39,14 @@ def _layer_norm(x: base.Poses) -> base.Poses:
 
 
 @functools.partial(jax.jit, static_argnames="iterations")
-def inverted_dot_routing(votes: base.Votes, iterations: int = 3) -> base.Routed:
+def inverted_dot_routing(
+    votes: base.Votes, iterations: int = 3, mask: base.Mask | None = None
+) -> base.Routed:
     """From r = 1/J, repeats: p = LayerNorm(Σ_i r·v); r = softmax(v·p / √D) over parents.
 
     The logit is the mean of v·p / √D over the children.
     """
-    return _rounds(votes, iterations, _layer_norm)
+    return _rounds(votes, iterations, _layer_norm, mask)
 
 
 class InvertedDotRouter(base.Router):

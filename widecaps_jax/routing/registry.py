@@ -1,9 +1,20 @@
 """Turns a router's name, function or module into something that a layer can build."""
 
+import functools
 from collections.abc import Mapping
 
-from widecaps_jax import errors, parts
-from widecaps_jax.routing import attention, dynamic, em, fm, inverted_dot, self_route, star, vb
+from widecaps_jax import errors, plugins
+from widecaps_jax.routing import (
+    attention,
+    dynamic,
+    em,
+    fm,
+    inverted_dot,
+    revision,
+    self_route,
+    star,
+    vb,
+)
 from widecaps_jax.routing.spec import RouterSpec, RouterTarget, check_complete, check_options
 
 RouterLike = str | RouterTarget | RouterSpec
@@ -28,7 +39,9 @@ def is_built_in(router: RouterSpec) -> bool:
 
 
 def find(
-    router: RouterLike, options: Mapping[str, object] | None = None, code: parts.Code | None = None
+    router: RouterLike,
+    options: Mapping[str, object] | None = None,
+    code: plugins.Code | None = None,
 ) -> RouterSpec:
     """As `resolve`, but the router may still lack arguments."""
     if isinstance(router, RouterSpec):
@@ -40,15 +53,27 @@ def find(
         NO_CAPSULES: fm.fm_routing,
     }  # So that a misspelling suggests it too.
     name = router if isinstance(router, str) else getattr(router, "__name__", type(router).__name__)
-    target: RouterTarget = parts.find("router", router, known, code)
-    found = RouterSpec(name, target, tuple(sorted((options or {}).items())))
-    check_options(found)
-    return found
+    target: RouterTarget = plugins.find("router", router, known, code)
+    bound: dict[str, object] = {}
+    if isinstance(target, functools.partial) and not target.args and not vars(target):
+        bound, target = target.keywords, target.func
+        name = name if isinstance(router, str) else getattr(target, "__name__", name)
+    check_options(RouterSpec(name, target, tuple((options or {}).items())))
+    return RouterSpec(name, target, tuple(sorted({**bound, **(options or {})}.items())))
 
 
 def resolve(
-    router: RouterLike, options: Mapping[str, object] | None = None, code: parts.Code | None = None
+    router: RouterLike,
+    options: Mapping[str, object] | None = None,
+    code: plugins.Code | None = None,
 ) -> RouterSpec:
     found = find(router, options, code)
     check_complete(found)
     return found
+
+
+def in_force(router: RouterLike) -> RouterSpec:
+    """As `resolve`, with the defaults of the revision that the model was trained under."""
+    found = resolve(router)
+    is_earlier = revision.is_first() and found.target is em.EMRouter
+    return found.with_default("iterations", 3) if is_earlier else found

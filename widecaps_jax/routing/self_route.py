@@ -8,6 +8,7 @@ import jax
 
 from widecaps_jax.ops import at_least_float32, grouped_product, weighted_sum
 from widecaps_jax.routing import base
+from widecaps_jax.routing.couplings import coupled
 
 
 @jax.jit
@@ -21,7 +22,7 @@ def self_routing(
     votes = base.checked(votes)
     chex.assert_shape(child_activation, votes.shape[:-2])
     chex.assert_shape(route_logits, votes.shape[:-1])
-    coupling = nn.softmax(at_least_float32(route_logits))
+    coupling = coupled(nn.softmax(at_least_float32(route_logits)))
     weights = coupling * child_activation[..., None]
     mass = weights.sum(-2)
     pose = weighted_sum(weights, votes) / (mass[..., None] + base.TINY)
@@ -39,6 +40,7 @@ class SelfRouter(base.Router):
 
     loss: ClassVar[str] = "negative_log"
     gives: ClassVar[str] = "activation"
+    logit_reads_votes: ClassVar[bool] = False
     zero_start: bool = False
 
     @nn.compact

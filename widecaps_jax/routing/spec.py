@@ -1,16 +1,29 @@
 """A routing function or module with its options: checked, built and called."""
 
 import dataclasses
+import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import flax.linen as nn
 
-from widecaps_jax import errors, parts
+from widecaps_jax import errors, plugins
 from widecaps_jax.routing import base
 
 RouterTarget = Callable[..., Any]  # A function, a module's class, or a module.
+
+
+def takes_mask(function: Callable[..., Any]) -> bool:
+    return "mask" in inspect.signature(function).parameters
+
+
+def _wrapped(target: Any) -> Iterator[Any]:
+    """It, and whatever `functools.partial` or a decorator has wrapped in it."""
+    while target is not None:
+        yield target
+        is_partial = isinstance(target, functools.partial)
+        target = target.func if is_partial else getattr(target, "__wrapped__", None)
 
 
 class _FunctionRouter(base.Router):
@@ -18,7 +31,10 @@ class _FunctionRouter(base.Router):
     options: tuple[tuple[str, Any], ...]
 
     def __call__(self, votes: base.Votes, children: base.Children, train: bool) -> base.Routed:
-        return self.function(votes, **dict(self.options))
+        options = dict(self.options)
+        if children.mask is not None and takes_mask(self.function):
+            options["mask"] = children.mask
+        return self.function(votes, **options)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,7 +57,9 @@ class RouterSpec:
         """What the router declares, or else `Router`'s default. A property sees the options."""
         if isinstance(getattr(self._kind, name, None), property):
             return getattr(self._module(parent=None), name)
-        return getattr(self.target, name, getattr(base.Router, name))
+        return next(
+            getattr(x, name) for x in (*_wrapped(self.target), base.Router) if hasattr(x, name)
+        )
 
     @property
     def loss(self) -> str:
@@ -51,11 +69,12 @@ class RouterSpec:
         """What can be set: a module's fields, or a function's arguments after the votes."""
         if not self.is_module:
             after = list(inspect.signature(self.target).parameters.values())[1:]
-            return {p.name: p for p in after if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)}
+            after = [p for p in after if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
+            return {p.name: p for p in after if p.name != "mask"}
         return {
             name: p if self.target is self._kind else p.replace(default=getattr(self.target, name))
             for name, p in inspect.signature(self._kind).parameters.items()
-            if name not in ("parent", "name")
+            if name not in ("parent", "name", "axis_name")
         }
 
     def with_default(self, name: str, value: object) -> "RouterSpec":
@@ -64,11 +83,11 @@ class RouterSpec:
             return self
         return dataclasses.replace(self, options=tuple({name: value, **dict(self.options)}.items()))
 
-    def build(self) -> nn.Module:
+    def build(self, **where: Any) -> nn.Module:
         """A new module, which has weights of its own."""
         if not self.is_module:
-            return _FunctionRouter(self.target, self.options, name="router")
-        return self._module(name="router")
+            return _FunctionRouter(self.target, self.options, name="router", **where)
+        return self._module(name="router", **where)
 
     def _module(self, **where: Any) -> nn.Module:
         make = self.target.copy if isinstance(self.target, nn.Module) else self.target
@@ -107,15 +126,17 @@ def route(
     train: bool,
 ) -> base.Routed:
     """Calls a router, and turns a failure or a wrong result into a clear error."""
+    pose, activation = map(children.zeroed, (children.pose, children.activation))
+    children = dataclasses.replace(children, pose=pose, activation=activation)
     try:
-        routed = module(votes, children, train)
+        routed = module(children.zeroed(votes), children, train)
     except errors.UserError:
         raise
     except Exception as error:
         raise errors.UserError(
             f"The router {router.name!r} failed on votes of shape {votes.shape}"
             f"{f' with the options {dict(router.options)}' if router.options else ''}"
-            f"{parts.where(error)}: "
+            f"{plugins.where(error)}: "
             f"{type(error).__name__}: {error}"
         ) from error
     if not isinstance(routed, base.Routed):
@@ -133,4 +154,6 @@ def route(
                 f"The router {router.name!r} must return a {field} of shape {shape} for votes of "
                 f"shape {votes.shape}, not {found}."
             )
-    return routed
+    if routed.coupling is None:
+        return routed
+    return routed._replace(coupling=children.zeroed(routed.coupling))

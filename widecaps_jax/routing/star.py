@@ -15,8 +15,10 @@ from jaxtyping import Array, Float
 
 from widecaps_jax import errors, ops
 from widecaps_jax.ops import grid
+from widecaps_jax.ops.maps import reshaped
 from widecaps_jax.ops.norm import BatchNorm
 from widecaps_jax.routing import base
+from widecaps_jax.routing.couplings import coupled
 
 _OPEN = 3.0  # A gate's initial logit: open 95% of the time under the noise.
 
@@ -59,7 +61,7 @@ def straight_through_routing(
     chex.assert_shape(a, (*leading, parents, ...))
     chex.assert_shape(v, (*leading, {1, parents}, *a.shape[gate_logits.ndim :]))
     window = tuple(range(gate_logits.ndim, a.ndim - 1))
-    delta = straight_through_gate(ops.at_least_float32(gate_logits), key)
+    delta = coupled(straight_through_gate(ops.at_least_float32(gate_logits), key), 1)
     numerator = ops.weighted_sum(delta, jnp.sum(v * a, window))
     denominator = ops.weighted_sum(delta, jnp.sum(a, window))
     any_open = denominator > base.TINY
@@ -98,7 +100,10 @@ class AttentionEstimators(nn.Module):
 
     @nn.compact
     def __call__(
-        self, votes: Float[Array, "batch positions votes dim"], train: bool
+        self,
+        votes: Float[Array, "batch positions votes dim"],
+        train: bool,
+        mask: Array | None = None,
     ) -> grid.Pooled:
         positions = votes.shape[1]
         layers = (
@@ -106,7 +111,10 @@ class AttentionEstimators(nn.Module):
             GridConv(self.pairs, self.width, self.width, 3, name="mix")(),
             GridConv(self.pairs, self.width, positions, 1, name="expand")(),
         )
-        return grid.attention_pool(votes, layers, (nn.leaky_relu, nn.leaky_relu, nn.sigmoid), train)
+        activations = (nn.leaky_relu, nn.leaky_relu, nn.sigmoid)
+        if mask is None:
+            return grid.attention_pool(votes, layers, activations, train)
+        return grid.masked_attention_pool(votes, layers, activations, train, mask)
 
 
 class GateLogits(nn.Module):
@@ -189,17 +197,24 @@ class StarRouter(base.Router):
         types, positions, parents = children.types, children.positions, children.parents
         self._check(children, dim)
         batch, pairs = math.prod(leading), types * parents
-        votes = base.checked(votes).reshape(batch, positions, types * voted_for, dim)
+        votes = reshaped(base.checked(votes), (batch, positions, types * voted_for, dim))
         if self.offsets:
             init = nn.initializers.normal(1)
             votes += self.offsets * self.param("vote_bias", init, (positions, 1, dim))
+        mask = children.mask
+        if mask is not None:
+            mask = jnp.repeat(mask.reshape(batch, positions, types), voted_for, 2)
+            votes *= mask[..., None]
         if self.attention:
             estimators = AttentionEstimators(pairs, self.width, name="estimators")
-            votes, attention, evidence = estimators(votes, train)
+            votes, attention, evidence = estimators(votes, train, mask)
         else:
-            votes = jnp.repeat(votes.swapaxes(1, 2), parents // voted_for, 1)
-            votes, evidence = votes.mean(2), votes.mean(3)
-            attention = jnp.ones_like(votes)
+            counted = (
+                jnp.ones_like(votes) if mask is None else jnp.ones_like(votes) * mask[..., None]
+            )
+            votes, counted = votes.swapaxes(1, 2), counted.swapaxes(1, 2)
+            evidence = jnp.repeat(votes.mean(3), parents // voted_for, 1)
+            votes, attention, _ = grid.pooled(votes, jnp.repeat(counted, parents // voted_for, 1))
         shape = (batch, types, parents, dim)
         if self.router:
             logits = GateLogits(self.gate_units, name="gates")(evidence).reshape(shape[:3])
@@ -219,4 +234,4 @@ class StarRouter(base.Router):
             routed = base.Routed.from_logit(routed.pose, logit, routed.coupling)
         self.sow("diagnostics", "open_gates", routed.coupling.mean())
         routed = routed._replace(coupling=jnp.tile(routed.coupling, (1, positions, 1)))
-        return jax.tree.map(lambda x: x.reshape(*leading, *x.shape[1:]), routed)
+        return jax.tree.map(lambda x: reshaped(x, (*leading, *x.shape[1:])), routed)

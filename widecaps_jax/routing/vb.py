@@ -14,6 +14,7 @@ from jax.scipy.special import digamma
 from widecaps_jax.ops.contractions import squared_distance, weighted_sum, weighted_variance
 from widecaps_jax.ops.norm import BatchNorm
 from widecaps_jax.routing import base
+from widecaps_jax.routing.couplings import coupled
 
 
 @functools.partial(jax.jit, static_argnames="iterations")
@@ -49,7 +50,7 @@ def vb_routing(
         if round_ < iterations:
             distance = squared_distance(votes, nu[..., None] / (2 * scatter), m)
             prior = log_weight + log_precision / 2 - dim / (2 * kappa)
-            assignment = nn.softmax(prior[..., None, :] - distance)
+            assignment = coupled(nn.softmax(prior[..., None, :] - distance))
     entropy = dim / 2 * math.log(2 * math.pi * math.e) - log_precision / 2
     logit = -jnp.exp(log_weight) * entropy
     return base.Routed(m, logit, nn.sigmoid(logit), assignment)

@@ -1,24 +1,16 @@
 """`checkpoints/best.safetensors`: the variables that validated best, by `train.select_by`."""
 
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 import safetensors.numpy
 
 from widecaps_jax import errors, files
 from widecaps_jax.runs import checkpoints, frozen_backbone
+from widecaps_jax.training.job import Best
 
 FORMAT_VERSION = 1
 _PREFIX = "variables."
-
-
-class Best(NamedTuple):
-    """Of two, the better has the larger `merit`: its score, and then its negated loss."""
-
-    step: int
-    merit: tuple[float, float]
-    variables: checkpoints.Arrays
 
 
 def _path(workdir: Path) -> Path:

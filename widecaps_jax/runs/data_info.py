@@ -6,14 +6,18 @@ import json
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import flax.linen as nn
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from ml_collections import ConfigDict
 
-from widecaps_jax import errors, targets
+from widecaps_jax import errors, tasks
+from widecaps_jax.config import build, recipes
 from widecaps_jax.data import axes, decode, inputs
 from widecaps_jax.data.scale import Scale
 from widecaps_jax.data.table import Table
+from widecaps_jax.routing import revision
 
 SPLIT_RULES = 4  # Raise it when the same config would draw other splits, and see `migrate.drawn`.
 
@@ -34,7 +38,7 @@ class DataInfo:
         group_by: The column or pattern that named the groups, which is applied to other data too.
         rate: That its recordings were sampled at.
         resizes: Whether examples of another size are resized. Else they are read in windows.
-        target_name: With `class_names` and `target_details`, it makes the `target`.
+        target_name: With `class_names` and `target_details`, it makes the `task`.
         split_rules: The version of the rules by which the splits were drawn.
         by_name: Whether the data was the download of `data.name`, and not some copy.
         ancestors: The runs that this one was fine-tuned from, as `lineage` describes them.
@@ -74,8 +78,8 @@ class DataInfo:
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> "DataInfo":
         fields = {f.name: stored[f.name] for f in dataclasses.fields(cls) if f.repr}
-        if fields["target_name"] not in targets.BY_NAME:
-            raise errors.unknown_name("target", fields["target_name"], targets.BY_NAME)
+        if fields["target_name"] not in tasks.BY_NAME:
+            raise errors.unknown_name("target", fields["target_name"], tasks.BY_NAME)
         fields.update({key: tuple(fields[key]) for key in ("image_shape", "input_shape")})
         return cls(**fields)
 
@@ -115,12 +119,16 @@ class DataInfo:
         return Scale.from_json(*(getattr(self, field) for field in Scale._fields))
 
     @property
-    def target(self) -> targets.Target:
-        return targets.BY_NAME[self.target_name](tuple(self.class_names), self.target_details)
+    def task(self) -> tasks.Task:
+        return tasks.BY_NAME[self.target_name](tuple(self.class_names), self.target_details)
+
+    @property
+    def has_labels(self) -> bool:
+        return self.target_name != tasks.Unlabelled.NAME
 
     @property
     def multilabel(self) -> bool:
-        return getattr(self.target, "several", False)
+        return getattr(self.task, "several", False)
 
     @property
     def noun(self) -> str:
@@ -129,7 +137,18 @@ class DataInfo:
     @property
     def epoch(self) -> int:
         """How many examples an epoch has."""
-        return self.examples["train"] * self.target.repeats
+        return self.examples["train"] * self.task.repeats
+
+    def network(
+        self,
+        config: ConfigDict,
+        code: build.CodeByKey | None = None,
+        given: nn.Module | None = None,
+    ) -> Any:
+        """For this data. A run that an earlier release began keeps that release's layers."""
+        number = revision.LATEST if self.split_rules > 3 else 1
+        network = build.build_network(config, self.task, code, given, number)
+        return recipes.with_objective(network, config, self, code)
 
     def unlike_training(self, images: Any) -> str | None:
         """A warning, if images of `input_shape` are far from those that were trained on."""

@@ -6,7 +6,7 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from widecaps_jax import errors, targets
+from widecaps_jax import errors, tasks
 from widecaps_jax.config import adapt, values
 from widecaps_jax.data import (
     Dataset,
@@ -17,7 +17,7 @@ from widecaps_jax.data import (
     named,
     options,
     subsets,
-    tasks,
+    variants,
 )
 from widecaps_jax.data.inputs import Statistics
 from widecaps_jax.data.roles import groups
@@ -56,8 +56,12 @@ def _for_task(dataset: Dataset, config: ConfigDict) -> tuple[Dataset, tuple[int,
         dataset = dataclasses.replace(dataset, **splits)  # type: ignore[arg-type]
     if config.data.task != "overlap":
         return dataset, image_shape, inputs.statistics(dataset.train.images)
-    pairs = tasks.overlaid(dataset.train.limited(2000, 0), len(dataset.class_names), shift)
-    return tasks.overlapping(dataset, shift), dataset.image_shape, inputs.statistics(pairs.images)
+    pairs = variants.overlaid(dataset.train.limited(2000, 0), len(dataset.class_names), shift)
+    return (
+        variants.overlapping(dataset, shift),
+        dataset.image_shape,
+        inputs.statistics(pairs.images),
+    )
 
 
 def prepared(
@@ -84,8 +88,8 @@ def prepared(
     else:
         earlier = inherited(as_read) if inherited else Table.empty()
     if data.task:
-        tasks.check(dataset, data.task)
-    dataset = tasks.rotated(dataset) if data.task == "rotated" else dataset
+        variants.check(dataset, data.task)
+    dataset = variants.rotated(dataset) if data.task == "rotated" else dataset
     if listed := own_table and own_table.renamed_as(listing):
         dataset = division.as_listed(dataset, listed, data.shots)
     elif rules == SPLIT_RULES:
@@ -95,10 +99,9 @@ def prepared(
     table = listing.divided_as(dataset) + earlier
     dataset, image_shape, statistics = _for_task(dataset, config)
     mean, std = dataset.normalization()
-    target = (
-        stored.target if stored and listed else targets.find(dataset.target).fitted(dataset, config)
-    )
-    input_shape = target.input_shape(dataset)
+    settings = tasks.Settings(data.patch_size, config.train.batch_size, config.train.epochs)
+    task = stored.task if stored and listed else tasks.fitted(dataset, settings)
+    input_shape = task.input_shape(dataset)
     return dataset, DataInfo(
         class_names=names,
         image_shape=image_shape if data.canvas_size else input_shape,
@@ -116,8 +119,8 @@ def prepared(
         rate=dataset.rate,
         resizes=dataset.noun != "signals" or bool(data.image_size),
         statistics=statistics,
-        target_name=target.NAME,
-        target_details=dict(target.details),
+        target_name=task.NAME,
+        target_details=dict(task.details),
         split_rules=rules,
         by_name=bool(data.name and not data.path),
         read_table=lambda: table,
@@ -133,7 +136,7 @@ def read(
 ) -> Dataset:
     """All the data that the config names, for `prepared`; read as it was for `like`."""
     data, pools = config.data, bool(plan_of(config.data).folds)
-    targets.find(data.target)
+    tasks.find(data.target)
     answers = answers or {}
     how = options.ReadOptions.of(**{key: answers.get(key, data[key]) for key in options.KEYS})
     wanted = loading.wanted_by(data.image_size, answers.get("window", data.window), how)

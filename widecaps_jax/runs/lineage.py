@@ -51,10 +51,12 @@ def _recalled(ancestor: Ancestor, source: str | Dataset, known: Table) -> Table:
         return known  # It cannot even be read as that data was.
     assert found.table is not None
     if found.has_examples_of(info):
-        return found.table.bequeathed(info.fingerprint)
+        return found.table.bequeathed(info.fingerprint, info.has_labels)
     if found.digest == info.digest or found.content_digest == info.content_digest:
         # The same images, in splits that cannot be drawn again: any may have been trained on.
-        return known + found.table.own.with_all("split", "train").bequeathed(info.fingerprint)
+        return known + found.table.own.with_all("split", "train").bequeathed(
+            info.fingerprint, info.has_labels
+        )
     return known
 
 
@@ -83,7 +85,9 @@ class Lineage:
         """Of a trained model. With no table, its data may still be where it was."""
         earlier, own = cls.before(config, info, passed), _ancestor(config, info)
         if info.table:
-            return cls([*earlier.ancestors, own], info.table.bequeathed(info.fingerprint))
+            return cls(
+                [*earlier.ancestors, own], info.table.bequeathed(info.fingerprint, info.has_labels)
+            )
         whole = cls([*earlier.ancestors, own], earlier.listed)
         if config.data.path and not config.data.path.startswith("tfds:"):
             return cls(whole.ancestors, whole.rows_for(config.data.path, info.total))

@@ -3,20 +3,22 @@
 import contextlib
 import hashlib
 import os
+from typing import TypeVar
 
 import flax.linen as nn
 import jax
 from ml_collections import ConfigDict
 
-from widecaps_jax import errors, files, parts
+from widecaps_jax import errors, files, plugins
 from widecaps_jax.config import schema, values
 from widecaps_jax.log import caveat, log
 from widecaps_jax.models import variables
 from widecaps_jax.runs import best, checkpoints, migrate, own_code, weights_file
-from widecaps_jax.runs.model import Model
+from widecaps_jax.runs.model import Predictor
 from widecaps_jax.runs.run_folder import Record, RunFolder
 
-_Found = dict[str, parts.Code | None]  # By config key. None is a part of an installed package.
+M = TypeVar("M", bound=Predictor)
+_Found = dict[str, plugins.Code | None]  # By config key. None is a part of an installed package.
 
 
 def read(source: files.PathLike) -> weights_file.Contents:
@@ -37,17 +39,17 @@ def read(source: files.PathLike) -> weights_file.Contents:
     return weights_file.Contents(record, kept, {})
 
 
-def _beside_or_named(spec: str, folder: RunFolder) -> parts.Code | None:
+def _beside_or_named(spec: str, folder: RunFolder) -> plugins.Code | None:
     """For a run that kept no copy."""
-    if not (path := parts.file_of(spec)) or path.is_file():
-        return parts.code_of(spec)
-    if not (beside := folder.path / parts.portable(spec).rpartition(":")[0]).is_file():
+    if not (path := plugins.file_of(spec)) or path.is_file():
+        return plugins.code_of(spec)
+    if not (beside := folder.path / plugins.portable(spec).rpartition(":")[0]).is_file():
         raise errors.UserError(
             f"The run {folder.path} was trained with the router {spec}, and needs the file "
             f"{beside.name}. Copy it into the run folder, or give its place with "
             "--routing=FILE.py:NAME (in Python, load(workdir, routing=...))."
         )
-    return parts.code_of(f"{beside}:{spec.rpartition(':')[2]}")
+    return plugins.code_of(f"{beside}:{spec.rpartition(':')[2]}")
 
 
 def _code_of_run(folder: RunFolder, record: Record, specs: dict[str, str]) -> _Found:
@@ -64,7 +66,7 @@ def _code_of_file(held: own_code.CodeByKey, specs: dict[str, str]) -> _Found:
     """The files are written out so that errors can show their lines."""
     needed = {key: code for key, code in held.items() if key in specs}
     folder = files.cache_folder("code") / hashlib.sha256(repr(needed).encode()).hexdigest()[:16]
-    named = {key: parts.code_of(spec) for key, spec in specs.items() if key not in needed}
+    named = {key: plugins.code_of(spec) for key, spec in specs.items() if key not in needed}
     with contextlib.suppress(errors.UserError):
         return named | {key: own_code.stored(folder, key, c.hashes) for key, c in needed.items()}
     try:
@@ -73,10 +75,10 @@ def _code_of_file(held: own_code.CodeByKey, specs: dict[str, str]) -> _Found:
         raise files.cache_error(folder, error) from error
 
 
-def _is_as_named(spec: str, code: parts.Code | None) -> bool:
+def _is_as_named(spec: str, code: plugins.Code | None) -> bool:
     """Whether the model's copy is what the user would find in the files that `spec` names."""
     with contextlib.suppress(errors.UserError):
-        return bool(code and (named := parts.code_of(spec)) and named.hashes == code.hashes)
+        return bool(code and (named := plugins.code_of(spec)) and named.hashes == code.hashes)
     return False
 
 
@@ -87,7 +89,7 @@ def _require_trust(
         code = found[key]
         return [str(code.folder / name) for name in code.files] if code else [specs[key]]
 
-    new = [key for key in specs if not parts.trust.is_granted(specs[key], found[key])]
+    new = [key for key in specs if not plugins.trust.is_granted(specs[key], found[key])]
     if new and not trust_code:
         raise errors.UserError(
             f"{source} brings code that you have neither run nor trusted: "
@@ -95,32 +97,20 @@ def _require_trust(
             "trust it, add --trust_code (in Python, trust_code=True). That is needed once."
         )
     for key in specs:
-        parts.trust.grant(specs[key], found[key])
+        plugins.trust.grant(specs[key], found[key])
         if key in new or not _is_as_named(specs[key], found[key]):
             log.warning("The model brings its own %s. Executing %s.", key, ", ".join(places(key)))
 
 
 def load(
+    kind: type[M],
     workdir: files.PathLike,
     *,
     routing: str | None = None,
     trust_code: bool = False,
     network: nn.Module | None = None,
-) -> Model:
-    """The model in a run folder, in a `.safetensors` file, or shipped as `"pretrained:NAME"`.
-
-    A run that has parts of the user's own executes its copies of them, and logs which.
-
-    Args:
-        workdir: Any of those three. A run gives the weights of its last checkpoint, or its
-            best by `train.select_by`.
-        routing: A router to use in the place of the stored one, as `file.py:name`.
-        trust_code: Lets the model run code that this user has neither run nor trusted before.
-        network: The module that was passed to `train_and_evaluate`, if one was.
-
-    Raises:
-        UserError: There is no such model, it is damaged, or it needs one of the above.
-    """
+) -> M:
+    """As `widecaps_jax.load`, which gives the `kind`."""
     record, arrays, held = read(workdir)
     if network is None and own_code.NETWORK in (record.code or {}):
         raise errors.UserError(
@@ -129,21 +119,22 @@ def load(
         )
     config = values.updated(record.config, {"model.routing": routing} if routing else {})
     flat = values.flatten(config)
-    specs = {key: flat[key] for key in schema.MODEL_PARTS if parts.is_own(flat[key])}
-    specs = {
-        k: v for k, v in specs.items() if not network and not (routing and k == "model.routing")
-    }
+    keys = (
+        [] if network else [k for k in schema.MODEL_PLUGINS if not routing or k != "model.routing"]
+    )
+    keys += schema.OBJECTIVE_PLUGINS if record.info.target_name == "none" else ()
+    specs = {key: flat[key] for key in keys if plugins.is_own(flat[key])}
     if weights_file.locate(os.fspath(workdir)):
         found = _code_of_file(held, specs)
     else:
         found = _code_of_run(RunFolder(workdir), record, specs)
     _require_trust(workdir, specs, found, trust_code)
     code = {key: part for key, part in found.items() if part}
-    if given := parts.code_of(routing):
+    if given := plugins.code_of(routing):
         code["model.routing"] = given
-    with parts.blamed():
+    with plugins.blamed():
         config = migrate.with_vote_scale(config, code) if record.lacks_vote_scale else config
-        model = Model(config, record.info, None, code, network, record.temperature, record.steps)
+        model = kind(config, record.info, None, code, network, record.temperature, record.steps)
         _, shapes = variables.shapes(model.network, record.info.input_shape)
     if network is not None:
         model.code[own_code.NETWORK] = own_code.of_network(model.network, record.info.input_shape)
@@ -152,6 +143,10 @@ def load(
         trained, own_code.hashes({k: model.code[k] for k in trained})
     ):
         caveat(f"These weights were trained with another {errors.listed(changed)}.")
+    elif routing and plugins.portable(routing) != plugins.portable(
+        stored := record.config.model.routing
+    ):
+        caveat(f"These weights were trained with another router, {plugins.portable(stored)}.")
     if model.unfinished:
         caveat(model.unfinished)
     model.variables = jax.device_put(checkpoints.unflatten(shapes, arrays))
@@ -162,9 +157,9 @@ def config_of(workdir: files.PathLike) -> ConfigDict:
     """A run's config, to resume it by. Its code must be trusted, since training will run it."""
     config = RunFolder(workdir).record().config
     flat = values.flatten(config)
-    specs = {key: flat[key] for key in schema.PARTS if parts.is_own(flat[key])}
+    specs = {key: flat[key] for key in schema.PLUGINS if plugins.is_own(flat[key])}
     if new := [
-        spec for spec in specs.values() if not parts.trust.is_granted(spec, parts.code_of(spec))
+        spec for spec in specs.values() if not plugins.trust.is_granted(spec, plugins.code_of(spec))
     ]:
         raise errors.UserError(
             f"The config of {workdir} names code that you have not run: {errors.listed(new)}. Read "

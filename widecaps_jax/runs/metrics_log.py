@@ -2,11 +2,9 @@
 
 import json
 from pathlib import Path
-from typing import Any
 
 from widecaps_jax import files
-
-Line = dict[str, Any]  # Numbers by name, of which "step" is whole.
+from widecaps_jax.training.job import Line
 
 
 def read_lines(workdir: Path) -> list[Line]:

@@ -22,7 +22,7 @@ from typing import Any
 import numpy as np
 from ml_collections import ConfigDict
 
-from widecaps_jax import devices, errors, parts
+from widecaps_jax import devices, errors, plugins
 from widecaps_jax.config import adapt, build, values
 from widecaps_jax.data import Dataset, Split, cache, division, hashes, named, splitting, subsets
 from widecaps_jax.data.masks import coding
@@ -43,6 +43,7 @@ _UNRECORDED = {
 }
 BY_ROUTER = "vote_scale_follows_the_routers_loss"  # In a record, until `with_vote_scale`.
 KEEPS_BYTES = "keeps_bytes"  # Earlier releases did not scale 8-bit examples among deeper ones.
+_ROUNDS = "model.routing_options.iterations"
 _MOST_READINGS = 60
 Read = tuple[Dataset, DataInfo]
 
@@ -90,7 +91,7 @@ def _as_third(stored: Mapping[str, Any], version: int) -> dict[str, Any]:
     if version == 1:  # Its networks took two settings from the loss.
         reads_logit = config["loss.name"] == "cross_entropy"
         config["model.attention_gates"] = "logit" if reads_logit else "activation"
-        by_router = parts.is_own(config["model.routing"])
+        by_router = plugins.is_own(config["model.routing"])
     if by_router:
         config["model.vote_scale"] = None
     config |= {"data.group_by": config.get("data.group_by") or "", "data.target": "class"}
@@ -164,6 +165,15 @@ def with_vote_scale(config: ConfigDict, code: build.CodeByKey | None = None) -> 
     router = build.router_of(config, code)
     scale = "root" if router and router.loss == "margin" else "one"
     return values.updated(config, {"model.vote_scale": scale})
+
+
+def with_rounds(config: ConfigDict, stored: ConfigDict, info: DataInfo) -> ConfigDict:
+    """An older run of `em` has three rounds without saying so, where its config now says it."""
+    flat = values.flatten(config)
+    is_unsaid = _is_older(info) and "iterations" not in stored.model.routing_options
+    if is_unsaid and config.model.routing == "em" and flat.pop(_ROUNDS, None) == 3:
+        return values.updated(flat, {})
+    return config
 
 
 def dtype_of(config: ConfigDict) -> str:
@@ -295,7 +305,21 @@ def is_older_row(row: Mapping[str, str]) -> bool:
 def changed_defaults(config: ConfigDict, noun: str) -> list[str]:
     """The keys that this config leaves open, and that were filled in otherwise for older rows."""
     keys = ("augment.shift", "augment.min_crop_area", "model.share_votes")
-    return [key for key in keys if noun == "signals" and config[key] is None]
+    changed = [key for key in keys if noun == "signals" and config[key] is None]
+    model = config.model
+    if model.routing == "em" and "iterations" not in model.routing_options:
+        changed.append(_ROUNDS)
+    if model.routing == "self" and model.class_votes is None:
+        changed.append("model.class_votes")
+    return changed + (["model.hidden_padding"] if model.hidden_padding == "SAME" else [])
+
+
+def spellings(config: ConfigDict, row: Mapping[str, str]) -> list[ConfigDict]:
+    """The config; and for an older row of `em`, without the three rounds that went unsaid."""
+    flat = values.flatten(config)
+    if not is_older_row(row) or config.model.routing != "em" or flat.pop(_ROUNDS, None) != 3:
+        return [config]
+    return [config, values.updated(flat, {})]
 
 
 def is_first_format(row: Mapping[str, str]) -> bool:
@@ -310,6 +334,8 @@ def differences(config: ConfigDict, ignored: Collection[str]) -> list[tuple[str,
         values.flatten(config),
     )
     flat |= {key: value for key, value in adapt.FOR_IMAGES.items() if flat[key] is None}
+    flat["model.class_votes"] = flat["model.class_votes"] is not False
+    then["model.class_votes"] = True
     return [(k, v) for k, v in sorted(flat.items()) if k not in ignored and then.get(k) != v]
 
 

@@ -1,19 +1,22 @@
 """A trained model, loaded from its run folder or a weights file."""
 
+import collections
 import dataclasses
 import functools
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any, Self
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
+from flax import traverse_util
 from jax.typing import ArrayLike
 from ml_collections import ConfigDict
 
-from widecaps_jax import compiled, devices, errors, files
-from widecaps_jax.config import build, values
+import widecaps_jax
+from widecaps_jax import compiled, devices, errors, inference, layers, reports
+from widecaps_jax.config import values
 from widecaps_jax.data import Split, batches, recordings
 from widecaps_jax.data.inputs import Intake
 from widecaps_jax.layers import Output
@@ -22,11 +25,10 @@ from widecaps_jax.models import variables as model_variables
 from widecaps_jax.models.variables import Variables
 from widecaps_jax.runs import migrate, own_code
 from widecaps_jax.runs.data_info import DataInfo
-from widecaps_jax.targets import Answers
-from widecaps_jax.targets.base import Detail
+from widecaps_jax.tasks import Answers
+from widecaps_jax.tasks.base import Detail
 
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+_CAPSULE_LAYERS = (layers.PrimaryCapsules, layers.CapsuleLayer, layers.ConvCapsuleLayer)
 
 
 def _apply(network: nn.Module, info: DataInfo, variables: Variables, pixels: jax.Array) -> Output:
@@ -34,34 +36,45 @@ def _apply(network: nn.Module, info: DataInfo, variables: Variables, pixels: jax
     return output
 
 
+def _is_capsule_layer(module: nn.Module, method: str) -> bool:
+    return method == "__call__" and isinstance(module, _CAPSULE_LAYERS)
+
+
+def with_layers(
+    network: nn.Module, info: DataInfo, variables: Variables, pixels: jax.Array
+) -> Output:
+    """Where a network does not list its capsule layers, they are found by their paths."""
+    output, found = network.apply(
+        variables,
+        info.normalized(pixels),
+        capture_intermediates=_is_capsule_layer,
+        mutable=["intermediates"],
+    )
+    called = traverse_util.flatten_dict(found.get("intermediates", {}))
+    own = {
+        "/".join(path[:-1]): x[-1]
+        for path, x in called.items()
+        if path[-1] == "__call__" and path[0] != "objective"
+    }
+    return output._replace(layers=collections.OrderedDict(output.layers or own))  # type: ignore[attr-defined]
+
+
 class _Programs:
-    """Compiled functions of the variables and a batch of levels."""
+    """Compiled functions of the variables, and of stacked batches with their count."""
 
     def __init__(self, network: nn.Module, info: DataInfo) -> None:
-        outputs = jax.jit(lambda variables, images: _apply(network, info, variables, images / 255))
-        self.outputs, self.logits = outputs, jax.jit(lambda *given: outputs(*given).classes.logit)
+        def program(of_batch: Callable[[Variables, jax.Array], Any]) -> Any:
+            def run(variables: Variables, batches: jax.Array, count: jax.Array) -> Any:
+                return inference.each(lambda x: of_batch(variables, x / 255), batches, count)
+
+            return jax.jit(run, compiler_options=devices.compiler_options() or None)
+
+        self.outputs = program(functools.partial(with_layers, network, info))
+        self.logits = program(lambda *given: _apply(network, info, *given).classes.logit)
 
 
-class Model:
-    """A network with its weights, class names and preprocessing. Get one from `widecaps_jax.load`.
-
-    It takes values as they are stored, in the type and units of its training files, and applies the
-    run's window itself. The images of a `data.Dataset` have been through it, and are recognised.
-
-    Attributes:
-        class_names: The name of each column of `predict`: the classes, or the numbers.
-        image_shape: An example's sides and channels. Other images are resized to it. Signals,
-            and images with masks, are read in windows of this shape, whatever their size.
-        multilabel: Whether an image may have several classes, or none.
-        variables: Flax's collections: `params`, `batch_stats`, and any that a module keeps.
-        network: The Flax module, which takes normalised images.
-        config: The run's resolved config.
-        temperature: What the network's logits are divided by to give probabilities: 1 after a
-            cross-entropy, and else fitted on validation images. None if the run had none. `predict`
-            then gives scores, which rank the classes but are not probabilities.
-        steps: How many steps its run has trained for, if that is known.
-        warns: Whether `predict` warns of images that are unlike the training images.
-    """
+class Predictor:
+    """A network with its weights and preprocessing. `widecaps_jax.Model` describes it."""
 
     def __init__(
         self,
@@ -76,20 +89,20 @@ class Model:
         self.config, self.info, self.steps = config, info, steps
         self.class_names, self.image_shape = info.class_names, info.image_shape
         self.multilabel = info.multilabel
-        self.code, self.target, self._own_network = dict(code or {}), info.target, network
-        self.network: nn.Module = (
-            build.build_network(config, self.target, code).clone(dtype=None)
-            if network is None
-            else build.wrap_network(config, network, self.target)
-        )
+        self.code, self.task, self._own_network = dict(code or {}), info.task, network
+        self.report = reports.of(self.task)
+        in_float32 = values.updated(config, {"train.dtype": "float32"})
+        self.network = info.network(in_float32, code, network)
         self.variables = variables or {}
-        self.temperature = self.target.temperature(config.loss.name, temperature)
+        self.temperature = self.task.temperature(config.loss.name, temperature)
         shapes = (info.image_shape, info.input_shape)
         self.intake = Intake(shapes, info.scale, config.data.axes, info.resizes, info.rate)
         self.warns, self._has_warned = True, False
         # One batch size, so one compilation.
         trained_on = (config.train.batch_size or 64) // config.train.accumulation_steps  # That fit.
-        self._batch = min(8 if np.prod(info.input_shape[:-1]) > 64 * 64 else 64, trained_on)
+        self.batch_size = min(8 if np.prod(info.input_shape[:-1]) > 64 * 64 else 64, trained_on)
+        if self.task.NAME == "none":  # An objective's value may depend on it.
+            self.batch_size = trained_on
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Unlike a weights file, a pickle remembers the examples that the model has seen."""
@@ -103,7 +116,7 @@ class Model:
         return _unpickled, (*state, self._own_network, self.temperature, self.steps)
 
     def require_image_classes(self, purpose: str) -> None:
-        if self.target.NAME != "class" or len(self.image_shape) != 3:
+        if self.task.NAME != "class" or len(self.image_shape) != 3:
             raise errors.UserError(f"{purpose} needs a model that gives each image one class.")
 
     def require_decoder(self) -> nn.Module:
@@ -113,9 +126,9 @@ class Model:
             )
         return decoder
 
-    def quiet(self) -> "Model":
+    def quiet(self) -> Self:
         """The same model, for images that are meant to be unlike the training images."""
-        twin = object.__new__(Model)
+        twin = object.__new__(type(self))
         vars(twin).update(vars(self), warns=False, _programs=self._programs)
         return twin
 
@@ -157,20 +170,23 @@ class Model:
 
     def levels(self, images: Any) -> Any:
         """Stored values, as the network's levels from 0 to 255."""
-        return self.info.framed(self.target.levels(images, self.intake))
+        return self.info.framed(self.task.levels(images, self.intake))
 
-    def _batches(self, function: Callable[..., Any], images: Any) -> Iterator[Any]:
-        count, size = len(images), self._batch
-        blank = [np.zeros((size, *self.info.input_shape), "u1")] if not count else []
-        for i, batch in enumerate(blank or batches.padded(images, size)):
-            found = jax.device_get(function(self.variables, batch))
+    def _batches(self, function: Callable[..., Any], images: Any, most: int = 1) -> Iterator[Any]:
+        count, size = len(images), self.batch_size
+        blank = np.zeros((1, *self.info.input_shape), "u1")
+        call, each = (
+            functools.partial(function, self.variables),
+            batches.padded(images if count else blank, size),
+        )
+        for i, found in enumerate(inference.results(call, each, most, jax.device_get)):
             yield jax.tree.map(lambda x, kept=count - i * size: x[:kept], found)
 
     def forward(
         self, images: Any, labels: Any = None, mirror: bool = False
     ) -> Iterator[np.ndarray]:
         """From levels to logits, batch by batch."""
-        whole = recordings.by_windows(self._forward, self.info.input_shape, self.target.mean_logits)
+        whole = recordings.by_windows(self._forward, self.info.input_shape, self.task.mean_logits)
         return whole(self.info.framed(images))
 
     def _forward(
@@ -181,7 +197,9 @@ class Model:
             if warning and not self._has_warned:  # Once for a series of such batches.
                 caveat(warning)
             self._has_warned = bool(warning)
-        for logits in self._batches(self._programs.logits, images):
+        shape = (self.batch_size, *self.info.input_shape)
+        most = inference.batches_a_call(shape, self.config.train.steps_per_call)
+        for logits in self._batches(self._programs.logits, images, most):
             yield logits / (self.temperature or 1)
 
     def predict(self, images: ArrayLike) -> np.ndarray:
@@ -192,13 +210,13 @@ class Model:
         Masks have the size of their examples, which may be a list, and the training masks' values.
         Images far from the training images draw a warning in the log.
         """
-        return self.target.predicted(self.forward, self.levels(images))
+        return self.task.predicted(self.forward, self.levels(images))
 
     def of_one_size(self, levels: Any) -> Any:
         """As one array, which the network takes as it is."""
         if levels.dtype != object:
             return levels
-        if self.target.NAME != "mask" and any(len(x.levels) != self.image_shape[0] for x in levels):
+        if self.task.NAME != "mask" and any(len(x.levels) != self.image_shape[0] for x in levels):
             raise errors.UserError(
                 f"This takes signals of {self.image_shape[0]:,} samples. Cut these."
             )
@@ -207,51 +225,19 @@ class Model:
     def logits(self, images: ArrayLike) -> np.ndarray:
         """The network's own outputs: for classes, `predict` before the softmax or sigmoid."""
         levels = self.levels(images)
-        levels = self.of_one_size(levels) if self.target.NAME == "mask" else levels
+        levels = self.of_one_size(levels) if self.task.NAME == "mask" else levels
         return np.concatenate(list(self.forward(levels)))
 
     def answers(self, examples: Split, detail: Detail = Detail.usual) -> Answers:
         """On labelled examples of a data set."""
-        return self.target.answers(self.forward, examples, self.temperature is not None, detail)
-
-    def evaluate(
-        self, images: ArrayLike, labels: ArrayLike, groups: ArrayLike | None = None
-    ) -> dict[str, Any]:
-        """What `eval --json` prints. Examples that the model's run has seen are left out.
-
-        Args:
-            images: As for `predict`.
-            labels: Class names or indices, rows of 0 and 1, numbers, or masks.
-            groups: Each example's patient, say. The intervals then allow for them.
-        """
-        from widecaps_jax.analysis import examples
-
-        return examples.scores_of_arrays(self, images, labels, groups)
-
-    def explain(self, images: ArrayLike) -> "Figure":
-        """What `explain` draws: a row for each example, with the evidence for its answer."""
-        from widecaps_jax.analysis import explanation
-
-        levels = self.levels(images)
-        return explanation.draw(self, levels, [f"example {i}" for i in range(len(levels))], True)
-
-    def export(self, path: files.PathLike, half: bool = False) -> str:
-        """Writes `.safetensors`, `.onnx`, or else StableHLO, and says what the file holds.
-
-        Args:
-            path: The file. Its extension chooses the format.
-            half: Stores a weights file's kernels as float16.
-        """
-        from widecaps_jax.export import writing
-
-        return writing.write(self, path, half)
+        return self.task.answers(self.forward, examples, self.temperature is not None, detail)
 
     def capsules(self, images: ArrayLike) -> Output:
         """Everything that the network forms for these images, as NumPy arrays.
 
         `.layers` maps "primary", "hidden1", ... and "classes" to that layer's `pose`, `activation`
         and, past the first, `logit` and `coupling`. `.classes` is the last of them after `.gate`,
-        and after the mean over any class windows.
+        and after the mean over any class windows. Your own network has its layers by their paths.
         """
         levels = self.of_one_size(self.levels(images))
         return devices.joined(list(self._batches(self._programs.outputs, levels)), len(levels))
@@ -275,8 +261,9 @@ class Model:
         return jnp.asarray(decoder.apply(own, jnp.asarray(poses), labels))
 
 
-def _unpickled(config: dict[str, Any], info: dict[str, Any], *rest: Any) -> Model:
+def _unpickled(config: dict[str, Any], info: dict[str, Any], *rest: Any) -> Predictor:
+    """Stored pickles name this function, so it stays here."""
     table, rest = (rest[0], rest[1:]) if len(rest) > 5 else (None, rest)
     record = info if "resizes" in info else migrate.record({"config": config, **info}, 3)
     known = dataclasses.replace(DataInfo.from_json(record), read_table=lambda: table)
-    return Model(values.updated(config, {}), known, *rest)
+    return widecaps_jax.Model(values.updated(config, {}), known, *rest)

@@ -8,12 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from widecaps_jax import errors, files
+from widecaps_jax import errors, files, reports
 from widecaps_jax.data import Split
 from widecaps_jax.runs import migrate
 from widecaps_jax.runs.run_folder import RunFolder
-from widecaps_jax.targets import Answers, Target
-from widecaps_jax.targets.answers import as_csv
+from widecaps_jax.tasks import Answers, Task
 
 PREDICTIONS = "predictions.csv"
 _FILE = "outcomes.npz"
@@ -28,22 +27,15 @@ class Outcomes(NamedTuple):
     sample_images: np.ndarray | None
 
 
-def predictions_csv(target: Target, answers: Answers, **extra: Any) -> bytes | None:
-    if (own := target.csv_columns(answers)) is None:
-        return None
-    group = {} if answers.groups is None else {"group": answers.groups}
-    return as_csv({"path": answers["names"], **extra, **group, **own})
-
-
-def save(workdir: Path, name: str, split: Split, target: Target, answers: Answers) -> None:
+def save(workdir: Path, name: str, split: Split, task: Task, answers: Answers) -> None:
     """Writes `predictions.csv` too."""
     arrays: Any = {"shown_rows": answers.shown_rows, "shown_images": answers.shown_images}
-    if split.images.dtype != object and "window" not in target.details:
+    if split.images.dtype != object and "window" not in task.details:
         rows = np.random.default_rng(0).permutation(len(split))[:_SAMPLES]
         arrays["sample_images"] = split.images[rows]
     with files.atomic_path(workdir / _FILE) as scratch:
         np.savez_compressed(scratch, split=name, **(arrays | dict(answers.columns)))
-    if content := predictions_csv(target, answers):
+    if content := reports.of(task).predictions_csv(answers):
         with files.atomic_path(workdir / PREDICTIONS) as scratch:
             scratch.write_bytes(content)
 
@@ -68,6 +60,6 @@ def load(workdir: Path) -> Outcomes | None:
         arrays = migrate.outcomes(stored)
         split, rows, images = (arrays.pop(k) for k in ("split", "shown_rows", "shown_images"))
     record, sample = RunFolder(workdir).finished_record(), arrays.pop("sample_images", None)
-    temperature = record.info.target.temperature(record.config.loss.name, record.temperature)
+    temperature = record.info.task.temperature(record.config.loss.name, record.temperature)
     sample = None if sample is None else record.info.scale.marked(sample)
-    return Outcomes(str(split), Answers(arrays, rows, images, temperature is not None), sample)
+    return Outcomes(str(split), Answers(arrays, temperature is not None, rows, images), sample)

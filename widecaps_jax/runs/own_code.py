@@ -10,7 +10,7 @@ from typing import Any
 import flax.linen as nn
 from ml_collections import ConfigDict
 
-from widecaps_jax import errors, files, parts
+from widecaps_jax import errors, files, plugins
 from widecaps_jax.config import schema, values
 from widecaps_jax.config.build import CodeByKey
 from widecaps_jax.models import variables
@@ -20,16 +20,16 @@ NETWORK = "network"  # The key of a module that was passed in Python. Its text i
 _LIBRARIES = ("widecaps_jax.", "flax.")
 
 
-def of_config(config: ConfigDict) -> dict[str, parts.Code]:
+def of_config(config: ConfigDict) -> dict[str, plugins.Code]:
     """For a config that the user has chosen to run. Its code is trusted from then on."""
     flat = values.flatten(config)
-    found = {key: parts.code_of(flat[key]) for key in schema.PARTS if parts.is_own(flat[key])}
+    found = {key: plugins.code_of(flat[key]) for key in schema.PLUGINS if plugins.is_own(flat[key])}
     for key, code in found.items():
-        parts.trust.grant(flat[key], code)
+        plugins.trust.grant(flat[key], code)
     return {key: code for key, code in found.items() if code}
 
 
-def of_network(network: nn.Module, image_shape: tuple[int, ...]) -> parts.Code:
+def of_network(network: nn.Module, image_shape: tuple[int, ...]) -> plugins.Code:
     """The module's fields, and the source of every module class of the user's that it calls."""
     sources = set()
 
@@ -42,7 +42,7 @@ def of_network(network: nn.Module, image_shape: tuple[int, ...]) -> parts.Code:
     with nn.intercept_methods(note):
         variables.shapes(network, image_shape)
     text = "\n\n".join([re.sub(r" at 0x\w+", "", repr(network)), *sorted(sources)])
-    return parts.Code(Path(), {"network.txt": text.encode()})
+    return plugins.Code(Path(), {"network.txt": text.encode()})
 
 
 def hashes(code: CodeByKey) -> Hashes:
@@ -65,7 +65,7 @@ def _place(folder: Path, key: str, name: str) -> Path:
     return folder.joinpath(*steps)
 
 
-def store(folder: Path, code: CodeByKey) -> dict[str, parts.Code]:
+def store(folder: Path, code: CodeByKey) -> dict[str, plugins.Code]:
     """Writes the files under `folder/KEY/`, and returns those copies."""
     for key, part in code.items():
         for name, content in part.files.items():
@@ -74,7 +74,7 @@ def store(folder: Path, code: CodeByKey) -> dict[str, parts.Code]:
     return {key: part._replace(folder=folder / key) for key, part in code.items()}
 
 
-def stored(folder: Path, key: str, expected: Mapping[str, str]) -> parts.Code:
+def stored(folder: Path, key: str, expected: Mapping[str, str]) -> plugins.Code:
     """The copy that `store` made, which must be as it was."""
     try:
         contents = {name: _place(folder, key, name).read_bytes() for name in expected}
@@ -82,7 +82,7 @@ def stored(folder: Path, key: str, expected: Mapping[str, str]) -> parts.Code:
         raise errors.UserError(
             f"The run's copy of its code, {error.filename}, cannot be read. Put that file back."
         ) from error
-    code = parts.Code(folder / key, contents)
+    code = plugins.Code(folder / key, contents)
     if changed := differences({key: dict(expected)}, {key: code.hashes}):
         raise errors.UserError(
             f"{folder / key / changed[0]} is not the code that the run was trained with. Put the "

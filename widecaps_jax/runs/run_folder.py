@@ -15,7 +15,7 @@ import filelock
 from ml_collections import ConfigDict
 
 import widecaps_jax
-from widecaps_jax import errors, files, parts
+from widecaps_jax import errors, files, plugins
 from widecaps_jax.config import adapt, schema, values
 from widecaps_jax.data import table as example_table
 from widecaps_jax.runs import checkpoints, frozen_backbone, migrate, own_code
@@ -27,7 +27,7 @@ _LIBRARIES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")
 # A new run refuses a folder that holds any of these, since it would write over them.
 _OUTPUTS = (
     *("checkpoints", "metrics.jsonl", "result.json", "predictions.csv", "report.html"),
-    *("data.npz", "outcomes.npz", example_table.FILE),
+    *("data.npz", "outcomes.npz", example_table.FILE, "figures", "diagnosis.json"),
 )
 
 
@@ -75,7 +75,7 @@ class Record:
 def _comparable(config: ConfigDict) -> dict[str, Any]:
     """A user's part is known by its file's name, wherever that file now is."""
     flat = values.flatten(config)
-    flat |= {key: parts.portable(flat[key]) for key in schema.PARTS if flat[key]}
+    flat |= {key: plugins.portable(flat[key]) for key in schema.PLUGINS if flat[key]}
     del flat["data.score_seen"]  # The splits are in the table by now, so it changes no training.
     if layout := flat.pop("model.backbone_layout"):
         flat["the backbone's checksum"] = f"{zlib.crc32(layout.encode()):08x}"
@@ -86,11 +86,16 @@ class RunFolder:
     def __init__(self, path: files.PathLike) -> None:
         self.path = Path(path).expanduser().absolute()
         self.report_path = self.path / "report.html"
+        self.diagnosis_path = self.path / "diagnosis.json"
+        self.figures = self.path / "figures"
         self.code = self.path / "code"
 
     def contents(self) -> list[Path]:
         """The files that make up the run. The report can be made again, and is not among them."""
-        names = {*_OUTPUTS, "config.json", "code", frozen_backbone.FILE} - {self.report_path.name}
+        names = {*_OUTPUTS, "config.json", "code", frozen_backbone.FILE} - {
+            "report.html",
+            "figures",
+        }
         tops = [self.path / name for name in names]
         return [*tops, *(path for top in tops for path in top.glob("**/*"))]
 
@@ -150,10 +155,12 @@ class RunFolder:
             *adapt.LEFT_TO_DATA,
             "model.attention_gates",
             "model.vote_scale",
+            "model.class_votes",
             "model.backbone_layout",
         )
         kept += migrate.kept_keys(record.info)
         config = values.updated(config, {key: stored[key] for key in kept if asked[key] is None})
+        config = migrate.with_rounds(config, record.config, record.info)
         if config.train.dtype == "auto":
             config.train.dtype = migrate.dtype_of(record.config)
         return migrate.with_vote_scale(config) if record.lacks_vote_scale else config
@@ -174,6 +181,7 @@ class RunFolder:
     def retire_result(self) -> None:
         """Keeps an earlier result under another name while the run goes on."""
         self.report_path.unlink(missing_ok=True)
+        self.diagnosis_path.unlink(missing_ok=True)
         if result := self.result():
             (self.path / "result.json").replace(self.path / f"result-step-{result['steps']}.json")
 

@@ -44,6 +44,11 @@ def screened(
     """
     uses = table.uses(examples)
     is_seen = uses >= Use.validation
+    if pretrained := int((uses == Use.pretrained).sum()):
+        caveat(
+            f"{pretrained:,} of the {len(examples):,} examples to score were pretrained on, "
+            "without their labels."
+        )
     has_shaped = is_seen if config.train.select_by else uses == Use.train
     if not (count := int(is_seen.sum())):
         return Screened(examples)

@@ -8,8 +8,8 @@ import numpy as np
 
 from widecaps_jax import files, text
 from widecaps_jax.data import Dataset, description, preview
+from widecaps_jax.reports import Report
 from widecaps_jax.runs import outcomes
-from widecaps_jax.targets import Target
 
 FORMAT_VERSION = 1
 _FILE = "data.npz"
@@ -25,13 +25,13 @@ class Stored(NamedTuple):
     row_names: list[str]
 
 
-def save(workdir: Path, dataset: Dataset, target: Target, warnings: Sequence[str] = ()) -> None:
-    shown, row_names = target.preview(dataset)
+def save(workdir: Path, dataset: Dataset, report: Report, warnings: Sequence[str] = ()) -> None:
+    shown, row_names = report.preview(dataset)
     with files.atomic_path(workdir / _FILE) as scratch:
         np.savez_compressed(
             scratch,
             format_version=FORMAT_VERSION,
-            lines=description.describe(dataset, target.describe(dataset)),
+            lines=description.describe(dataset, report.describe(dataset)),
             warnings=np.array(warnings, str),
             split_method=text.one_line(dataset.split_method),
             row_names=np.array([*map(text.printable, row_names)]),

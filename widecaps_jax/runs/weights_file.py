@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 import safetensors.numpy
 
-from widecaps_jax import errors, parts
+from widecaps_jax import errors, plugins
 from widecaps_jax.config import schema, values
 from widecaps_jax.runs import checkpoints, migrate, own_code
 from widecaps_jax.runs.run_folder import Record
@@ -53,7 +53,7 @@ def encode(contents: Contents, half: bool = False) -> bytes:
     changes = {
         "data.path": None,
         "train.init_from": config.train.init_from and Path(config.train.init_from).name,
-        **{key: parts.portable(flat[key]) for key in schema.PARTS if flat[key]},
+        **{key: plugins.portable(flat[key]) for key in schema.PLUGINS if flat[key]},
     }
     held = {
         key: {name: base64.b64encode(content).decode() for name, content in part.files.items()}
@@ -104,7 +104,7 @@ def read(path: Path) -> Contents:
             description, migrate.WEIGHTS_FORMATS[description["format_version"]]
         )
         code = {
-            key: parts.Code(Path(), {name: base64.b64decode(text) for name, text in held.items()})
+            key: plugins.Code(Path(), {name: base64.b64decode(text) for name, text in held.items()})
             for key, held in description["code"].items()
         }
     except FileNotFoundError as error:

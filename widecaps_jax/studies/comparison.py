@@ -57,6 +57,8 @@ def shown(a: Mapping[Any, float], b: Mapping[Any, float], comparisons: int) -> s
     """The difference over the seeds that both have, if those are three or more."""
     if (gap := paired.difference(a, b)) is None or gap.pairs < 3:
         return "–"
+    if not gap.is_testable:
+        return f"{gap.mean:+.2f}"
     radius = gap.radius(comparisons)
     ends = f"{gap.mean - radius:+.1f} to {gap.mean + radius:+.1f}"
     return f"{gap.mean:+.2f} ({ends}){' *' * (abs(gap.mean) > radius)}"
@@ -104,9 +106,12 @@ class Comparison:
         rows = [row for row in self._losses if row in ours or row not in protocol.ROWS]
         lines = [[row, *(self._cell(row, score) for score in scores)] for row in rows]
         if name:
+            others = {"its CNN": None, protocol.UNIFORM: protocol.UNIFORM}
+            others |= {"itself, flat": flat} if (flat := protocol.flat(name)) in rows else {}
+            count = len(others) * len(scores)
             lines += [
-                [f"{name} − {title}", *(self._gap(name, other, s, 2 * len(scores)) for s in scores)]
-                for title, other in (("its CNN", None), (protocol.UNIFORM, protocol.UNIFORM))
+                [f"{name} − {title}", *(self._gap(name, other, s, count) for s in scores)]
+                for title, other in others.items()
             ]
         return [["", *(score.title for score in scores)], *lines]
 

@@ -7,13 +7,13 @@ from ml_collections import ConfigDict
 
 from widecaps_jax import compiled, errors
 from widecaps_jax.config import values
+from widecaps_jax.experiment import run
 from widecaps_jax.log import log
 from widecaps_jax.runs import datasets, outcomes
 from widecaps_jax.runs.data_info import DataInfo
 from widecaps_jax.runs.run_folder import Result, RunFolder
-from widecaps_jax.targets import Answers
-from widecaps_jax.targets.classification.predictions import MOST_PROBABILITIES
-from widecaps_jax.training import run
+from widecaps_jax.tasks import Answers
+from widecaps_jax.tasks.classification.predictions import MOST_PROBABILITIES
 
 FORMAT_VERSION = 1
 DEFAULT_FOLDS = 5
@@ -74,7 +74,7 @@ class Folds:
 
     def __init__(self, workdir: Path) -> None:
         first = _fold(workdir, 0).record()
-        self.config, self.info, self.target = first.config, first.info, first.info.target
+        self.config, self.info, self.task = first.config, first.info, first.info.task
         self.folders = [_fold(workdir, i) for i in range(first.config.data.folds or 1)]
         self.results: list[Result] = []
         self.outcomes: list[outcomes.Outcomes] = []
@@ -93,7 +93,7 @@ class Folds:
         self.pooled = Answers.joined(each)
         self.fold_of_each = np.repeat(np.arange(len(each)), list(map(len, each)))
         self.results = [
-            self.target.of_fold(result, answers, self.pooled)
+            self.task.of_fold(result, answers, self.pooled)
             for result, answers in zip(self.results, each, strict=True)
         ]
 

@@ -3,19 +3,20 @@
 import json
 from pathlib import Path
 
-from widecaps_jax import files, plots
-from widecaps_jax.analysis import judged, page
+from widecaps_jax import files, plots, reports
+from widecaps_jax.analysis import evaluation, page
 from widecaps_jax.config import values
+from widecaps_jax.reports.pieces import Table
 from widecaps_jax.runs import metrics_log, outcomes, stored_preview
 from widecaps_jax.runs.run_folder import Result
 from widecaps_jax.studies import crossval, typeset
-from widecaps_jax.targets.answers import Scores, Table
+from widecaps_jax.tasks.answers import Scores
 
 _COLUMNS_BY_FOLD = 7
 
 
 def _over_folds(folds: crossval.Folds, name: str) -> str:
-    sample, metric = folds.sample(f"test_{name}"), folds.target.METRICS[name]
+    sample, metric = folds.sample(f"test_{name}"), folds.task.METRICS[name]
     if len(sample) < len(folds.results):
         return "–"
     return f"{metric.shown(sample.mean())} ± {metric.shown(sample.std(ddof=1))}"
@@ -23,7 +24,7 @@ def _over_folds(folds: crossval.Folds, name: str) -> str:
 
 def _table(folds: crossval.Folds, pooled: Table) -> Table:
     header, *rows = pooled
-    names = {metric.title: name for name, metric in folds.target.METRICS.items()}
+    names = {metric.title: name for name, metric in folds.task.METRICS.items()}
     return [
         [header[0], "Mean ± SD over folds", "All predictions", header[2]],
         *([title, _over_folds(folds, names[title]), *rest] for title, *rest in rows),
@@ -31,7 +32,7 @@ def _table(folds: crossval.Folds, pooled: Table) -> Table:
 
 
 def _each_fold(folds: crossval.Folds) -> Table:
-    metrics = [(f"test_{name}", metric) for name, metric in folds.target.METRICS.items()]
+    metrics = [(f"test_{name}", metric) for name, metric in folds.task.METRICS.items()]
     metrics = [(key, metric) for key, metric in metrics if len(folds.sample(key))][
         :_COLUMNS_BY_FOLD
     ]
@@ -65,7 +66,7 @@ def _learning(folds: crossval.Folds) -> dict[str, object]:
     keys = (
         "loss",
         "validation_loss",
-        f"validation_{folds.config.train.select_by or folds.target.headline_metric}",
+        f"validation_{folds.config.train.select_by or folds.task.headline_metric}",
     )
     return {
         key: plots.line_plot(curves, "epoch", key.replace("_", " "))
@@ -77,9 +78,9 @@ def _learning(folds: crossval.Folds) -> dict[str, object]:
 def write(workdir: Path) -> tuple[Result, str]:
     """From the folds alone. Returns the result, and its table to print."""
     folds = crossval.Folds(workdir)
-    whole = judged.Judged(folds.info, folds.pooled, folds.config)
+    whole = evaluation.Evaluation(folds.info, folds.pooled, folds.config.train.positive_class)
     design, warnings = _design(folds, whole.scored), _warnings(folds)
-    pooled = folds.target.as_result(whole.scored, "test") | {"test_examples": len(folds.pooled)}
+    pooled = folds.task.as_result(whole.scored, "test") | {"test_examples": len(folds.pooled)}
     result = folds.means(pooled) | {
         "format_version": crossval.FORMAT_VERSION,
         "folds": len(folds.results),
@@ -87,7 +88,7 @@ def write(workdir: Path) -> tuple[Result, str]:
         "by_fold": folds.results,
         "warnings": warnings,
     }
-    if content := outcomes.predictions_csv(folds.target, folds.pooled, fold=folds.fold_of_each):
+    if content := reports.of(folds.task).predictions_csv(folds.pooled, fold=folds.fold_of_each):
         files.write_bytes(workdir / outcomes.PREDICTIONS, content)
     files.write_bytes(workdir / "result.json", f"{json.dumps(result, indent=2)}\n".encode())
     table, legend = _table(folds, whole.overall), " ".join([design, *whole.method])
@@ -101,7 +102,7 @@ def write(workdir: Path) -> tuple[Result, str]:
         title=workdir.absolute().name,
         result=result,
         design=design,
-        judged=whole,
+        evaluation=whole,
         overall=table,
         each_fold=_each_fold(folds),
         curves=_learning(folds),

@@ -1,5 +1,6 @@
 """The runs of a sweep, from flags or from a file."""
 
+import collections
 import dataclasses
 import hashlib
 import itertools
@@ -11,7 +12,7 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from widecaps_jax import errors, parts, text
+from widecaps_jax import errors, plugins, text
 from widecaps_jax.config import build, load_config, schema, values
 from widecaps_jax.runs import migrate
 
@@ -52,15 +53,18 @@ class Cell:
 
     def made(self, row: Mapping[str, str]) -> bool:
         """Whether a stored row is of this config."""
+        configs = migrate.spellings(self.config, row)
         if migrate.is_first_format(row):
-            return row["config_digest"] == f"c{digest(migrate.differences(self.config, _IGNORED))}"
-        return row["config_digest"] == self.config_digest
+            digests = (digest(migrate.differences(config, _IGNORED)) for config in configs)
+        else:
+            digests = (_config_digest(config) for config in configs)
+        return row["config_digest"] in (f"c{x}" for x in digests)
 
     @property
     def code(self) -> dict[str, str]:
         """A short hash of each of the user's own files, by name."""
         flat = values.flatten(self.config)
-        found = filter(None, (parts.code_of(flat[key]) for key in schema.PARTS))
+        found = filter(None, (plugins.code_of(flat[key]) for key in schema.PLUGINS))
         return {name: sha[:12] for code in found for name, sha in code.hashes.items()}
 
 
@@ -71,6 +75,7 @@ def digest(value: Any) -> str:
 def _config_digest(config: ConfigDict, but: Collection[str] = ()) -> str:
     """Of every key that can change the result, at its default or not. See `Option.is_later`."""
     flat = values.flatten(config)
+    flat |= {key: option.was for key, option in schema.OPTIONS.items() if flat[key] is None}
     unused = (k for k, x in schema.OPTIONS.items() if x.is_later and flat[k] == x.default)
     left_out = {*_IGNORED, *but, *unused}
     return digest([x for x in sorted(flat.items()) if x[0] not in left_out])
@@ -109,6 +114,7 @@ class Grid:
                 "A sweep needs values to try: --over=KEY=A,B or --sweep=FILE.py."
             )
         cells, shared = {}, self._shared_digest(overrides)
+        unused, setters = collections.defaultdict(list), collections.Counter[str]()
         for combination in itertools.product(*axes.values()):
             chosen = dict(zip(axes, combination, strict=True))
             keys = {key: str(value) for key, value in chosen.items()}
@@ -120,10 +126,16 @@ class Grid:
             config = values.updated(load_config(spec), changes)
             cell = Cell(keys, config, shared, f"i{digest(inputs)}")
             values.check_consistent(cell.config)
-            build.refuse_unused(config, {**overrides, **own})
+            for key, problem in build.unused_keys(config).items():
+                unused[key].append(problem)
+            setters.update(changes.keys())
+            values.with_origin(config, None)  # A key need only have an effect on some of the runs.
             if cell.config.train.stop_after_steps:
                 raise errors.UserError("A sweep's runs must finish: unset train.stop_after_steps.")
             cells[cell.name] = cell
+        for key, problems in unused.items():
+            if len(problems) >= setters[key]:
+                raise errors.UserError(problems[0])
         return sorted(cells.values(), key=lambda cell: cell.config.seed)
 
 

@@ -9,16 +9,15 @@ import jax
 import numpy as np
 
 from widecaps_jax import compiled
-from widecaps_jax.analysis import attacks, cost, equivariance, health
+from widecaps_jax.analysis import attacks, cost, diagnosis, equivariance
 from widecaps_jax.analysis.examples import examples_for
 from widecaps_jax.analysis.transforms import Affine
 from widecaps_jax.config import values
 from widecaps_jax.data import Split
 from widecaps_jax.data.scale import as_levels
+from widecaps_jax.model import Model, load
 from widecaps_jax.models import variables
 from widecaps_jax.runs import datasets
-from widecaps_jax.runs.loading import load
-from widecaps_jax.runs.model import Model
 from widecaps_jax.runs.run_folder import Record
 from widecaps_jax.studies import results
 
@@ -71,12 +70,8 @@ def _attacks(model: Model, test: Split, steps: int = attacks.STEPS) -> Mapping[s
 def _network(model: Model, test: Split) -> Mapping[str, float]:
     """Its FLOPs, and how even the class capsules' couplings are."""
     found = {"flops": cost.forward_flops(model.network, model.variables, model.info.input_shape)}
-    layers = (
-        health.layer_health(model.capsules(test.limited(256, seed=0).images))
-        if test.images.dtype != object
-        else []
-    )
-    entropy = layers[-1].entropy if layers else None
+    layers = list(diagnosis.of(model, test.limited(256, seed=0).images).layers.values())
+    entropy = layers[-1].coupling_entropy if layers else None
     return found if entropy is None else found | {"entropy": entropy}
 
 

@@ -14,14 +14,19 @@ class Difference(NamedTuple):
     error: float
     pairs: int
 
+    @property
+    def is_testable(self) -> bool:
+        """Two pairs say too little of the spread, and so do differences that happen to be tied."""
+        return self.pairs > 2 and self.error > 1e-9 * abs(self.mean)
+
     def radius(self, comparisons: int = 1) -> float:
         """Of Student's interval. So many such intervals hold together at 95% (Bonferroni)."""
         return float(scipy.stats.t.isf(0.025 / comparisons, self.pairs - 1) * self.error)
 
     @property
     def p_value(self) -> float:
-        if not self.error:
-            return float(not self.mean)
+        if not self.is_testable:
+            return 1.0
         return float(2 * scipy.stats.t.sf(abs(self.mean) / self.error, self.pairs - 1))
 
 

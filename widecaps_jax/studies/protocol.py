@@ -18,8 +18,8 @@ SEEDS, QUICK_SEEDS = range(5), range(3)
 USER, UNIFORM = "yours", "uniform"
 
 
-class Task(NamedTuple):
-    """`trial_epochs` is the length of the search's runs; None is the whole."""
+class Claim(NamedTuple):
+    """A task of the protocol. `trial_epochs` is the length of the search's runs, if shorter."""
 
     config: str
     trial_epochs: int | None
@@ -30,14 +30,14 @@ class Task(NamedTuple):
 
 _SHORT: Changes = {"train.epochs": 3}
 TASKS = {
-    "rotated": Task("rotated_mnist", 7),
-    "upright": Task("upright_fashion", 2, (measures.NETWORK, measures.TURNS, measures.ATTACKS)),
-    "overlap": Task("multimnist", 2, by="validation_labels_found"),
-    "shots10": Task("few_shots:10", None),
-    "shots100": Task("few_shots:100", None),
-    "shifted": Task("shifted_mnist", 2, (measures.AFFINE,)),
-    "short_upright": Task("upright_fashion", None, changes={**_SHORT, "data.train_limit": 10_000}),
-    "short_rotated": Task("rotated_mnist", None, changes=_SHORT),
+    "rotated": Claim("rotated_mnist", 7),
+    "upright": Claim("upright_fashion", 2, (measures.NETWORK, measures.TURNS, measures.ATTACKS)),
+    "overlap": Claim("multimnist", 2, by="validation_labels_found"),
+    "shots10": Claim("few_shots:10", None),
+    "shots100": Claim("few_shots:100", None),
+    "shifted": Claim("shifted_mnist", 2, (measures.AFFINE,)),
+    "short_upright": Claim("upright_fashion", None, changes={**_SHORT, "data.train_limit": 10_000}),
+    "short_rotated": Claim("rotated_mnist", None, changes=_SHORT),
 }
 # Each run of these sees about 30,000 images.
 QUICK = ("short_upright", "short_rotated", "shots100")
@@ -66,6 +66,11 @@ _SMOKE: Changes = {
     "data.test_limit": 200,
     "train.epochs": 2,
 }
+
+
+def flat(name: str) -> str:
+    """The row of the same router with its couplings held equal."""
+    return f"{name}, flat"
 
 
 def control_of(loss: str | None, task: str) -> str:

@@ -10,13 +10,13 @@ from ml_collections import ConfigDict
 from widecaps_jax import errors, text
 from widecaps_jax.config import values
 from widecaps_jax.data import loading
+from widecaps_jax.experiment import pretrained
 from widecaps_jax.models import hub
 from widecaps_jax.runs import datasets, lineage, migrate
 from widecaps_jax.runs.data_info import DataInfo
 from widecaps_jax.runs.run_folder import RunFolder
 from widecaps_jax.studies import results
 from widecaps_jax.studies.grid import VARIANT, Cell
-from widecaps_jax.training import pretrained
 
 _CHANGES = {
     "groups_digest": "other data: {} has other groups or images",

@@ -8,8 +8,9 @@ from pathlib import Path
 import filelock
 
 import widecaps_jax
-from widecaps_jax import api, compiled, errors, files, hardware, parts
+from widecaps_jax import api, compiled, errors, files, hardware, plugins
 from widecaps_jax.config import build
+from widecaps_jax.experiment.run import train_and_hold
 from widecaps_jax.log import log
 from widecaps_jax.runs import own_code
 from widecaps_jax.runs.run_folder import BusyError, RunFolder
@@ -17,7 +18,6 @@ from widecaps_jax.studies import results, reuse
 from widecaps_jax.studies.grid import Cell
 from widecaps_jax.studies.measures import Measure, costs, taken
 from widecaps_jax.studies.search import RATE, Search
-from widecaps_jax.training.run import train
 
 
 @functools.cache
@@ -35,11 +35,11 @@ def _commit() -> str:
 
 
 def _trained(cell: Cell, folder: Path, measures: Sequence[Measure]) -> results.Row:
-    with parts.blamed():
-        result = train(cell.config, folder)
+    with plugins.blamed():
+        result, held = train_and_hold(cell.config, folder)
     row, record = {"status": results.DONE} | results.cells_of(result), RunFolder(folder).record()
     if RATE not in cell.keys:  # These would take much of a short trial's time.
-        api.add_report(result, folder)
+        api.add_report(result, folder, held)
         row |= costs(record)
     return row | taken(measures, folder) | reuse.input_columns(record.info, record.config)
 

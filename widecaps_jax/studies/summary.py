@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from matplotlib.figure import Figure
 
-from widecaps_jax import errors, plots, targets
+from widecaps_jax import errors, plots, tasks
 from widecaps_jax.studies import paired, results, search, typeset
 
 
@@ -38,9 +38,9 @@ COLUMNS = {
     **{
         f"{split}_{name}": Column(f"{split.title()} {metric.title}", 1, 3, metric.sign)
         for split in ("test", "validation")
-        for kind in targets.BY_NAME.values()
+        for kind in tasks.BY_NAME.values()
         for name, metric in kind.METRICS.items()
-        if name not in targets.BY_NAME["class"].METRICS
+        if name not in tasks.BY_NAME["class"].METRICS
     },
     "test_labels_found": Column("Labels found %"),
     "test_all_labels_found": Column("All found %"),
@@ -149,7 +149,12 @@ def _differences(groups: list[Group], measure: str, baseline: str) -> dict[str, 
         mean, low, high = (
             f"{factor * (gap.mean + k * gap.radius()):+.{digits}f}" for k in (0, -1, 1)
         )
-        shown[i], p_values[i] = f"{mean} ({low} to {high})", f"{p:.3f}" if p >= 0.001 else "<0.001"
+        shown[i], p_values[i] = mean, "–"
+        if gap.is_testable:
+            shown[i], p_values[i] = (
+                f"{mean} ({low} to {high})",
+                f"{p:.3f}" if p >= 0.001 else "<0.001",
+            )
     return {"Difference": shown, "p": p_values} if gaps else {}
 
 
@@ -166,7 +171,7 @@ def checked_baseline(name: str | None, rows: list[Mapping[str, str]]) -> str:
 def _measures(groups: list[Group], wanted: Collection[str]) -> list[str]:
     """Those that some run has. Further metrics are of validation only if none is of a test."""
     found = [m for m in COLUMNS if m in wanted and any(len(g.values(m)) for g in groups)]
-    headlines = {next(iter(kind.METRICS)) for kind in targets.BY_NAME.values()}
+    headlines = {next(iter(kind.METRICS)) for kind in tasks.BY_NAME.values()}
     is_tested = any(measure.startswith("test_") for measure in found)
     unwanted = [
         m for m in found if is_tested and m.startswith("validation_") and m[11:] not in headlines

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from widecaps_jax import devices
-from widecaps_jax.training.experiment import Experiment
+from widecaps_jax.training.job import Job
 from widecaps_jax.training.steps import Metrics, Steps, TrainState
 
 _MOST_STEPS = 50
@@ -30,16 +30,14 @@ class Calls:
     inside a loop, and a call is one step.
     """
 
-    def __init__(self, experiment: Experiment, steps: Steps) -> None:
-        config, self._split = experiment.config, experiment.dataset.train
-        size, on_cpu = config.train.batch_size, devices.are_cpus()
-        self._batches = experiment.info.target.batches(
-            self._split, config, devices.host_share(size)
-        )
+    def __init__(self, job: Job, steps: Steps) -> None:
+        self._options, self._split = job.options, job.dataset.train
+        size, on_cpu = job.options.batch_size, devices.are_cpus()
+        self._batches = job.batches(devices.host_share(size))
         fits = self._batches.are_rows and _fits_on_a_device(self._split.images)
-        sendable = _MOST_BYTES // (size * math.prod(experiment.info.input_shape))
+        sendable = _MOST_BYTES // (size * math.prod(job.input_shape))
         suited = 1 if on_cpu else _MOST_STEPS if fits else min(max(sendable, 1), _MOST_STEPS)
-        self.most_steps: int = config.train.steps_per_call or suited
+        self.most_steps: int = job.options.steps_per_call or suited
         self._looped = self.most_steps > 1 or not on_cpu
         self._resident = self._looped and fits
         self._programs, self._numbers = steps.programs, steps.numbers
@@ -62,16 +60,11 @@ class Calls:
         return devices.shard(stacked, axis=1), devices.replicate(np.int32(len(steps))), self._images
 
     def compiled(self, state: TrainState, inputs: tuple[Any, ...]) -> Any:
-        """The program that a call runs on one host."""
+        """The program that a call runs."""
         if self._compiled is None:
-            arguments, known = (self._numbers, state, *inputs), self._programs.executables
-            leaves, structure = jax.tree.flatten(arguments)
-            key = (structure, *((x.shape, x.dtype) for x in leaves))
-            if key not in known:
-                known[key] = self._function.lower(*arguments).compile()
-            self._compiled = known[key]
+            arguments, graphs = (self._numbers, state, *inputs), self._options.concurrent_graphs
+            self._compiled = self._programs.compiled(self._function, arguments, graphs)
         return self._compiled
 
     def __call__(self, state: TrainState, inputs: tuple[Any, ...]) -> tuple[TrainState, Metrics]:
-        function = self.compiled(state, inputs) if jax.process_count() == 1 else self._function
-        return function(self._numbers, state, *inputs)
+        return self.compiled(state, inputs)(self._numbers, state, *inputs)

@@ -1,6 +1,7 @@
 """The training loop: steps, log lines, validation and checkpoints."""
 
 import contextlib
+import functools
 import itertools
 import signal
 import time
@@ -10,16 +11,13 @@ from typing import Any
 import jax
 import numpy as np
 
-from widecaps_jax import devices, errors
+from widecaps_jax import devices, errors, inference
 from widecaps_jax.data import batches, recordings
 from widecaps_jax.models.variables import Variables
-from widecaps_jax.runs import checkpoints
-from widecaps_jax.runs.metrics_log import Line, MetricsLog
-from widecaps_jax.runs.run_folder import RunFolder
-from widecaps_jax.targets.base import Forward
-from widecaps_jax.training import features, interrupts, validation
+from widecaps_jax.tasks.base import Forward
+from widecaps_jax.training import interrupts, validation
 from widecaps_jax.training.calls import Calls
-from widecaps_jax.training.experiment import Experiment
+from widecaps_jax.training.job import Job, Line, Store
 from widecaps_jax.training.progress import Progress
 from widecaps_jax.training.steps import Metrics, Steps, TrainState
 
@@ -36,26 +34,19 @@ class Loop:
     """Trains `state` onwards. `seconds` is the time that earlier calls spent on the run."""
 
     def __init__(
-        self,
-        experiment: Experiment,
-        steps: Steps,
-        folder: RunFolder,
-        state: TrainState,
-        seconds: float,
+        self, job: Job, steps: Steps, store: Store, state: TrainState, seconds: float
     ) -> None:
-        self._experiment, self._steps, self._folder = experiment, steps, folder
-        self.dataset = experiment.dataset  # Under a frozen backbone, its images are features.
-        self._options, self._calls = experiment.config.train, Calls(experiment, steps)
+        self.job, self._steps, self._store = job, steps, store
+        self._options, self._calls = job.options, Calls(job, steps)
         self._origin = self._line_began = time.monotonic()
         self._origin -= seconds
         # For each call since the last line, its number of steps and its metrics on the devices.
         self._pending: list[tuple[int, Metrics]] = []
         self.step, self.state = int(state.step), devices.replicate(state)
-        self._log = MetricsLog(folder.path, self.step) if devices.is_first_host() else None
-        self._validate_every, self._selection = validation.interval(experiment), None
+        self._validate_every, self._selection = validation.interval(job), None
         if metric := self._options.select_by:
-            sign = -1 if metric == "loss" else experiment.info.target.METRICS[metric].sign
-            self._selection = validation.Selection(metric, sign, folder.path, state.evaluated)
+            sign = -1 if metric == "loss" else job.task.METRICS[metric].sign
+            self._selection = validation.Selection(metric, sign, store, state.evaluated)
 
     @property
     def seconds(self) -> float:
@@ -65,25 +56,25 @@ class Loop:
         self, variables: Variables, temperature: float = 1, losses: list[np.ndarray] | None = None
     ) -> Forward:
         """It gives a row for each example, on every host, and adds to `losses`."""
-        size = self._options.batch_size // self._options.accumulation_steps
-        share = devices.host_share(size)
+        job, size = self.job, self._options.batch_size // self.job.recipe.accumulation_steps
+        share, call = devices.host_share(size), functools.partial(self._steps.evaluate, variables)
+        most = inference.batches_a_call((size, *job.input_shape), self._options.steps_per_call)
 
         def forward(images: Any, labels: Any = None, mirror: bool = False) -> Iterator[np.ndarray]:
-            pixels = batches.padded(features.mirrored(images) if mirror else images, size, share)
-            marks = (
+            pixels = batches.padded(batches.mirrored(images) if mirror else images, size, share)
+            given = (
                 itertools.repeat(None) if labels is None else batches.padded(labels, size, share)
             )
-            pairs = zip(pixels, marks, strict=False)
-            calls = (self._steps.judge(variables, *devices.shard(pair)) for pair in pairs)
-            # Each batch is fetched once the next has been started, which keeps the devices busy.
-            for i, (judged, _) in enumerate(itertools.pairwise(itertools.chain(calls, [None]))):
-                logits, each = (x[: len(images) - i * size] for x in devices.unreplicate(judged))
+            found = inference.results(
+                call, zip(pixels, given, strict=False), most, devices.unreplicate
+            )
+            for i, result in enumerate(found):
+                logits, each = (x[: len(images) - i * size] for x in result)
                 if losses is not None and labels is not None:
                     losses.append(each)
                 yield logits / temperature
 
-        info = self._experiment.info
-        return recordings.by_windows(forward, info.input_shape, info.target.mean_logits)
+        return recordings.by_windows(forward, job.input_shape, job.task.mean_logits)
 
     @property
     def selected_step(self) -> int:
@@ -110,27 +101,26 @@ class Loop:
             for key, what in (("loss", "the loss is"), ("gradient_norm", "the gradient is")):
                 if not np.isfinite(metrics[key]):
                     raise _diverged(step, what)
-        line = {"step": self.step, "epoch": self.step / self._experiment.steps_per_epoch}
+        line = {"step": self.step, "epoch": self.step / self.job.steps_per_epoch}
         line.update({key: float(np.mean([m[key] for m in history])) for key in history[0]})
         line["learning_rate"] = float(history[-1]["learning_rate"])
         line["images_per_second"] = len(history) * self._options.batch_size / seconds
         if validate:
             losses: list[np.ndarray] = []
             forward = self._forward(self.state.evaluated, losses=losses)
-            line |= validation.scored(self._experiment, forward, losses)
+            line |= validation.scored(self.job, forward, losses)
             if self._selection:
                 self._selection.offer(line, self.state.evaluated)
         return line
 
     def _save(self) -> None:
-        arrays = checkpoints.flatten(devices.unreplicate(self.state))
-        if not all(np.isfinite(array).all() for array in arrays.values()):
+        state = devices.unreplicate(self.state)
+        if not all(np.isfinite(array).all() for array in jax.tree.leaves(state)):
             raise _diverged(self.step, "the weights or their statistics are")
         if self._selection:
             self._selection.store()
         if devices.is_first_host():
-            arrays["seconds"] = np.array(self.seconds)
-            checkpoints.Checkpoints(self._folder.path).save(self.step, arrays)
+            self._store.save(self.step, state, self.seconds)
 
     def _call(self, count: int, inputs: Any) -> None:
         self.state, metrics = self._calls(self.state, inputs)
@@ -141,7 +131,7 @@ class Loop:
 
     def _after_step(self, stop: int, signalled: bool, progress: Progress) -> bool:
         """Logs and saves when they are due. Returns whether a signal ends the run here."""
-        every, ends = self._validate_every, self.step == self._experiment.total_steps
+        every, ends = self._validate_every, self.step == self.job.total_steps
         validate = every is not None and (ends or self.step % every == 0)
         save = self.step == stop or self.step % self._options.checkpoint_every_steps == 0
         log = save or validate or self.step % self._options.log_every_steps == 0
@@ -150,8 +140,8 @@ class Loop:
         if log or signalled:
             line = self._line(validate)
             progress.show(line)
-            if self._log:
-                self._log.add(line)
+            if devices.is_first_host():
+                self._store.log(line)
             if save or signalled:
                 self._save()
             self._line_began = time.monotonic()
@@ -173,7 +163,7 @@ class Loop:
     def run(self, stop: int) -> None:
         """Trains up to step `stop`, and saves a checkpoint there."""
         start, traced = self.step, self._options.profile_steps
-        progress = Progress(start, stop, self._experiment.total_steps, devices.is_first_host())
+        progress = Progress(start, stop, self.job.total_steps, devices.is_first_host())
         # Either way a batch is made while the step before it runs. On a CPU, one more thread
         # would only disturb that step's own.
         each: Any = map if devices.are_cpus() else batches.prefetched
@@ -184,7 +174,7 @@ class Loop:
         ):
             for steps, inputs in each(lambda r: (r, self._calls.inputs(r)), self._ranges(stop)):
                 if traced and self.step == start + 1:  # After the step that compiles.
-                    trace.enter_context(jax.profiler.trace(self._folder.path / "profile"))
+                    trace.enter_context(jax.profiler.trace(self._store.path / "profile"))
                 self._call(len(steps), inputs)
                 if traced and self.step == start + 1 + traced:
                     jax.block_until_ready(self.state)
@@ -192,7 +182,7 @@ class Loop:
                 progress.advance(self.step)
                 if self._after_step(stop, bool(signals), progress):
                     raise errors.Interrupted(
-                        f"Stopped at step {self.step}, with a checkpoint in {self._folder.path}. "
+                        f"Stopped at step {self.step}, with a checkpoint in {self._store.path}. "
                         "Run the same command to resume.",
                         signals[0] if signals else signal.SIGTERM,
                     )

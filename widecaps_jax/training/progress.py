@@ -10,7 +10,7 @@ import jax
 from tqdm import tqdm
 
 from widecaps_jax.log import log
-from widecaps_jax.runs.metrics_log import Line
+from widecaps_jax.training.job import Line
 from widecaps_jax.units import duration
 
 _LONG_RUN_SECONDS = 12 * 3600

@@ -4,7 +4,6 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -12,15 +11,15 @@ import optax
 from flax import traverse_util
 from jax import Array, lax
 
-from widecaps_jax import compiled, devices
+from widecaps_jax import compiled, devices, inference, ops
 from widecaps_jax.data.batches import Batch
 from widecaps_jax.devices import DEVICE_AXIS
+from widecaps_jax.models.task_network import cropped
 from widecaps_jax.models.variables import SOWN, Variables
-from widecaps_jax.recipes import augment
-from widecaps_jax.recipes.recipe import Numbers, Recipe
-from widecaps_jax.targets import Target
-from widecaps_jax.training import packing
-from widecaps_jax.training.experiment import Experiment
+from widecaps_jax.ops.norm import mean_over_devices
+from widecaps_jax.training import augment, packing
+from widecaps_jax.training.job import Job
+from widecaps_jax.training.recipe import Hyperparameters
 
 Metrics = dict[str, Array]
 
@@ -60,23 +59,50 @@ def _is_float(x: Array) -> bool:
 class _Step:
     """What one device does. The recipe's numbers and the data's statistics may be traced."""
 
-    def __init__(self, network: nn.Module, info: Any, recipe: Recipe) -> None:
-        self._network, self._info, self._recipe = network, info, recipe
-        self._target: Target = info.target
+    def __init__(self, job: Job, numbers: Hyperparameters, mean: Array, std: Array) -> None:
+        self._network, self._task, self._shape = job.network, job.task, job.input_shape
+        self._recipe, self._mean, self._std = job.recipe.with_numbers(numbers), mean, std
 
-    def judge(
-        self, variables: Variables, images: Array, labels: Array | None
+    def _losses(
+        self, output: Any, sown: Metrics, pixels: Array | None, targets: Array, step: Array
+    ) -> Array:
+        """For each example, all that is trained. `pixels` are what a decoder should rebuild."""
+        each = self._recipe.loss(output.classes, targets, step) + sum(sown.values())
+        if (rebuilt := output.reconstruction) is not None and pixels is not None:
+            pixels = pixels if pixels.shape == rebuilt.shape else cropped(pixels, rebuilt.shape[1])
+            error = self._task.reconstruction_error(rebuilt, pixels, targets)
+            if self._recipe.rebuilds_foreground:
+                error /= jnp.maximum(mean_over_devices(targets[..., 1:].sum(-1).mean()), 1e-8)
+            each += self._recipe.numbers.reconstruction_weight * error
+        return jnp.broadcast_to(each, len(targets))
+
+    def evaluate(
+        self, variables: Variables, batches: tuple[Array, Array | None], count: Array
     ) -> tuple[Array, Array]:
-        """Every device gets the whole batch's logits, and given labels each example's loss.
+        """Every device gets each whole batch's logits, and given labels each example's loss.
 
         A loss that changes over training is taken as at its end, so that epochs can be compared.
         """
-        output: Any = self._network.apply(variables, self._info.normalized(images / 255))
-        each, end = jnp.zeros(()), jnp.asarray(self._recipe.numbers.total_steps)
-        if labels is not None:
-            each = self._recipe.loss(output.classes, self._target.encoded(labels), end)
-        judged = (output.classes.logit, jnp.broadcast_to(each, len(images)))
-        return lax.all_gather(judged, DEVICE_AXIS, tiled=True)
+
+        def one(batch: tuple[Array, Array | None]) -> tuple[Array, Array]:
+            pixels, targets = (
+                batch[0] / 255,
+                None if batch[1] is None else self._task.encoded(batch[1]),
+            )
+            output, sown = self._network.apply(
+                variables,
+                (pixels - self._mean) / self._std,
+                labels=None if targets is None else self._task.chosen(targets),
+                mutable=["losses"],
+            )
+            each, end = jnp.zeros(len(pixels)), jnp.asarray(self._recipe.numbers.total_steps)
+            if targets is not None:
+                # Images that come overlaid cannot be taken apart again.
+                wanted = None if self._recipe.augmentation.overlap else pixels
+                each = self._losses(output, _sown(sown.get("losses", {})), wanted, targets, end)
+            return lax.all_gather((output.classes.logit, each), DEVICE_AXIS, tiled=True)
+
+        return inference.each(one, batches, count)
 
     def _loss(
         self,
@@ -87,40 +113,36 @@ class _Step:
         step: Array,
         keys: dict[str, Array],
     ) -> tuple[Array, tuple[Variables, Metrics]]:
-        parts, kept = pixels, None
-        if self._recipe.augmentation.overlap:  # The network sees the sum, and rebuilds each part.
-            pixels, kept, targets = jnp.minimum(parts.sum(1), 1), targets, targets.max(1)
+        originals, kept = pixels, None
+        if self._recipe.augmentation.overlap:  # The network sees the sum, and rebuilds each.
+            pixels, kept, targets = jnp.minimum(pixels.sum(1), 1), targets, targets.max(1)
         output, updates = self._network.apply(
             {"params": params, **stats},
-            self._info.normalized(pixels),
+            (pixels - self._mean) / self._std,
             train=True,
-            labels=self._target.chosen(targets) if kept is None else kept,
+            labels=self._task.chosen(targets) if kept is None else kept,
             rngs=keys,
             mutable=[*stats, *SOWN],
         )
-        each = self._recipe.loss(output.classes, targets, step)
         added = _sown(updates.get("losses", {}))
-        loss = each.mean() + sum(added.values())
-        if output.reconstruction is not None:
-            error = self._target.reconstruction_error(output.reconstruction, parts, targets)
-            loss += self._recipe.numbers.reconstruction_weight * error
+        loss = self._losses(output, added, originals, targets, step).mean()
         metrics = _sown(updates.get("diagnostics", {})) | {f"loss/{k}": v for k, v in added.items()}
-        metrics |= {"loss": loss, **self._target.batch_metrics(output.classes.logit, targets)}
+        metrics |= {"loss": loss, **self._task.batch_metrics(output.classes.logit, targets)}
         return loss, ({name: updates.get(name, {}) for name in stats}, metrics)
 
     def _gradients(
         self, variables: Variables, step: Array, batch: Batch
     ) -> tuple[Variables, Variables, Metrics]:
         """This device's gradients and metrics, and the modules' new state."""
-        recipe, info, parts = self._recipe, self._info, self._recipe.accumulation_steps
-        examples = augment.augmented(
-            batch, recipe.augmentation, self._target.encoded, jnp.array(info.mean)
-        )
+        recipe, count = self._recipe, self._recipe.accumulation_steps
+        examples = augment.augmented(batch, recipe.augmentation, self._task.encoded, self._mean)
 
-        def one_part(stats: Variables, part: Any) -> tuple[Variables, tuple[Variables, Metrics]]:
-            index, (pixels, targets) = part
+        def one_microbatch(
+            stats: Variables, microbatch: Any
+        ) -> tuple[Variables, tuple[Variables, Metrics]]:
+            index, (pixels, targets) = microbatch
             key = jax.random.fold_in(jax.random.key(recipe.numbers.seed), step)
-            own = jax.random.fold_in(key, lax.axis_index(DEVICE_AXIS) * parts + index)
+            own = jax.random.fold_in(key, lax.axis_index(DEVICE_AXIS) * count + index)
             keys = {
                 "routing": own,
                 "depth": jax.random.fold_in(key, index),  # The same on every device.
@@ -131,18 +153,18 @@ class _Step:
             )
             return stats, (gradients, metrics)
 
-        if parts == 1:
-            stats, (gradients, metrics) = one_part(_state_of(variables), (0, examples))
+        if count == 1:
+            stats, (gradients, metrics) = one_microbatch(_state_of(variables), (0, examples))
             return gradients, stats, metrics
 
-        def add_part(carry: Any, part: Any) -> tuple[Any, Metrics]:
-            stats, (gradients, metrics) = one_part(carry[0], part)
-            return (stats, optax.tree.add_scale(carry[1], 1 / parts, gradients)), metrics
+        def accumulate(carry: Any, microbatch: Any) -> tuple[Any, Metrics]:
+            stats, (gradients, metrics) = one_microbatch(carry[0], microbatch)
+            return (stats, optax.tree.add_scale(carry[1], 1 / count, gradients)), metrics
 
-        # Example i goes to part i % parts, however many devices share the batch.
-        split = jax.tree.map(lambda x: x.reshape(-1, parts, *x.shape[1:]).swapaxes(0, 1), examples)
+        # Example i goes to microbatch i % count, however many devices share the batch.
+        split = jax.tree.map(lambda x: x.reshape(-1, count, *x.shape[1:]).swapaxes(0, 1), examples)
         start = (_state_of(variables), optax.tree.zeros_like(variables["params"]))
-        (stats, gradients), metrics = lax.scan(add_part, start, (jnp.arange(parts), split))
+        (stats, gradients), metrics = lax.scan(accumulate, start, (jnp.arange(count), split))
         return gradients, stats, jax.tree.map(jnp.mean, metrics)
 
     def train(self, state: TrainState, batch: Batch) -> tuple[TrainState, Metrics]:
@@ -171,7 +193,7 @@ class _Step:
         def step(packed: TrainState, i: Array) -> tuple[TrainState, Metrics]:
             batch = jax.tree.map(lambda x: x[i], batches)
             if images is not None:
-                shape = (-1, *self._info.input_shape)
+                shape = (-1, *self._shape)
                 batch = batch._replace(images=images[batch.images].reshape(shape))
             variables = each(packed, params.unpack, stats.unpack).variables
             gradients, new_stats, metrics = self._gradients(variables, packed.step, batch)
@@ -214,43 +236,59 @@ class _Step:
 class _Programs:
     """`_Step`'s methods under pmap. Each first takes what `Steps.numbers` holds."""
 
-    def __init__(self, network: nn.Module, info: Any, recipe: Recipe) -> None:
+    def __init__(self, job: Job) -> None:
+        job = dataclasses.replace(job, dataset=None)  # type: ignore[arg-type]  # These outlive it.
+
         def mapped(method: Callable, donated: tuple[int, ...]) -> Any:
-            def program(given: tuple[Numbers, Array, Array], *arguments: Any) -> Any:
-                numbers, mean, std = given
-                own = dataclasses.replace(info, mean=mean, std=std)
-                return method(_Step(network, own, recipe.with_numbers(numbers)), *arguments)
+            def program(given: tuple[Hyperparameters, Array, Array], *arguments: Any) -> Any:
+                with ops.synchronised(DEVICE_AXIS):
+                    return method(_Step(job, *given), *arguments)
 
             program.__name__ = method.__name__
             return jax.pmap(program, DEVICE_AXIS, donate_argnums=donated)
 
         self.train, self.train_many = mapped(_Step.train, (1,)), mapped(_Step.train_many, (1,))
-        self.judge, self.start = mapped(_Step.judge, ()), jax.jit(recipe.optimizer.init)
-        self.executables: dict[object, Any] = {}
+        self.evaluate, self.start = mapped(_Step.evaluate, ()), jax.jit(job.recipe.optimizer.init)
+        self._executables: dict[object, Any] = {}
+
+    def compiled(self, function: Any, arguments: tuple, concurrent_graphs: bool) -> Any:
+        """With our options. Several hosts have to leave the compiling to `pmap`."""
+        if jax.process_count() > 1:
+            return function
+        leaves, structure = jax.tree.flatten(arguments)
+        key = (function, structure, concurrent_graphs, *((x.shape, x.dtype) for x in leaves))
+        if key not in self._executables:
+            self._executables[key] = devices.compile(function.lower(*arguments), concurrent_graphs)
+        return self._executables[key]
 
 
 class Steps:
-    """An experiment's steps, whose arguments have a leading device axis.
+    """A job's steps, whose arguments have a leading device axis.
 
     Seeds, rates, lengths and the data's statistics are arguments of the compiled programs, so
     the runs of a study that differ only in those compile once.
     """
 
-    def __init__(self, experiment: Experiment) -> None:
-        network, info, recipe = experiment.network, experiment.info, experiment.recipe
-        data = (
-            info.target_name,
-            len(info.class_names),
-            info.target_details,
-            tuple(info.input_shape),
+    def __init__(self, job: Job) -> None:
+        task, recipe = job.task, job.recipe
+        key = (
+            _Programs,
+            job.network,
+            recipe.form,
+            task.NAME,
+            task.size,
+            task.details,
+            job.input_shape,
         )
-        key = (_Programs, network, recipe.form, data)
-        self.programs = compiled.shared(key, lambda: _Programs(network, info, recipe))
-        statistics = (np.array(x, np.float32) for x in (info.mean, info.std))
+        self.programs, self._job = compiled.shared(key, lambda: _Programs(job)), job
+        statistics = (np.array(x, np.float32) for x in (job.mean, job.std))
         self.numbers, self._recipe = devices.replicate((recipe.numbers, *statistics)), recipe
 
-    def judge(self, variables: Variables, images: Any, labels: Any) -> tuple[Array, Array]:
-        return self.programs.judge(self.numbers, variables, images, labels)
+    def evaluate(self, variables: Variables, batches: Any, count: np.int32) -> tuple[Array, Array]:
+        """`batches` are on the host: its share of their images, and of their labels if any."""
+        arguments = (self.numbers, variables, devices.shard(batches, 1), devices.replicate(count))
+        graphs = self._job.options.concurrent_graphs
+        return self.programs.compiled(self.programs.evaluate, arguments, graphs)(*arguments)
 
     def initial_state(self, variables: Variables) -> TrainState:
         """On the host."""

@@ -1,31 +1,29 @@
 """When a run is validated, what is logged of it, and which of its weights did best."""
 
 import math
-from pathlib import Path
 
 import jax
 import numpy as np
 
 from widecaps_jax import devices
 from widecaps_jax.models.variables import Variables
-from widecaps_jax.runs import best, checkpoints
-from widecaps_jax.runs.metrics_log import Line
-from widecaps_jax.targets.base import Detail, Forward
-from widecaps_jax.training.experiment import Experiment
+from widecaps_jax.tasks.base import Detail, Forward
+from widecaps_jax.training.job import Best, Job, Line, Store
 
 
-def interval(experiment: Experiment) -> int | None:
+def interval(job: Job) -> int | None:
     """In steps: an epoch, or as many epochs as see more images than validation does."""
-    if (split := experiment.dataset.validation) is None:
+    if (split := job.dataset.validation) is None:
         return None
-    return experiment.steps_per_epoch * math.ceil(len(split) / len(experiment.dataset.train))
+    return job.steps_per_epoch * math.ceil(len(split) / len(job.dataset.train))
 
 
-def scored(experiment: Experiment, forward: Forward, losses: list[np.ndarray]) -> Line:
-    """`forward` fills `losses`, if the target gives it the labels."""
-    target, split = experiment.info.target, experiment.dataset.splits["validation"]
-    answers = target.answers(forward, split, True, Detail.for_validation)
-    line = dict(target.validated(answers, experiment.config))
+def scored(job: Job, forward: Forward, losses: list[np.ndarray]) -> Line:
+    """`forward` fills `losses`, if the task gives it the labels."""
+    answers = job.task.answers(
+        forward, job.dataset.splits["validation"], True, Detail.for_validation
+    )
+    line = dict(job.task.validated(answers, job.options.select_by, job.options.positive_class))
     line |= {"loss": float(np.concatenate(losses).mean())} if losses else {}
     return {f"validation_{k}": v for k, v in line.items() if v is not None and math.isfinite(v)}
 
@@ -36,12 +34,12 @@ class Selection:
     `step` is 0 while there are none. Every host sees the same scores, and so chooses alike.
     """
 
-    def __init__(self, metric: str, sign: int, workdir: Path, like: Variables) -> None:
-        self._metric, self._sign, self._workdir = metric, sign, workdir
-        stored = best.load(workdir) if devices.is_first_host() else None
+    def __init__(self, metric: str, sign: int, store: Store, like: Variables) -> None:
+        self._metric, self._sign, self._store = metric, sign, store
+        stored = store.best(like) if devices.is_first_host() else None
         # As raw bytes: JAX would round the merit to float32.
         numbers = np.array([stored.step, *stored.merit] if stored else [0, -np.inf, -np.inf])
-        variables = checkpoints.unflatten(like, stored.variables) if stored else like
+        variables = stored.variables if stored else like
         numbers, self.variables = devices.from_first_host((numbers.view(np.uint8), variables))
         step, score, loss = np.asarray(numbers, np.uint8).view(float).tolist()
         self.step = self._stored_step = int(step)
@@ -58,6 +56,5 @@ class Selection:
 
     def store(self) -> None:
         if devices.is_first_host() and self.step != self._stored_step:
-            arrays = checkpoints.flatten(self.variables)
-            best.save(self._workdir, best.Best(self.step, self._merit, arrays))
+            self._store.save_best(Best(self.step, self._merit, self.variables))
             self._stored_step = self.step

@@ -37,6 +37,7 @@ OPTIONS = {
     "data.window": Option(None, float, "LOW,HIGH: the stored values that become black and white; or `each`, for every example's own. None: from the training examples.", several=True, words=("each",)),
     "data.skip_bad_files": Option(False, bool, "Skip and count examples that cannot be decoded, or that lack their mask."),
     "data.svhn_extra": Option(False, bool, "Also train on SVHN's `extra` images."),
+    "data.norb_stereo": Option(False, bool, "Where the data is smallNORB, read both cameras as two channels.", is_later=True),
     "data.norb_viewpoints": choice(None, "Train on some of smallNORB's viewpoints, and test on the others.", "azimuth", "elevation"),
 }
 # fmt: on

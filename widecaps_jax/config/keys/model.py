@@ -1,23 +1,25 @@
 """The keys under `model`."""
 
-from widecaps_jax.config.keys.option import Option, choice, part
+from widecaps_jax.config.keys.option import Option, choice, plugin
 
 # fmt: off
 OPTIONS = {
-    "model.network": part(None, "The whole network. None: the backbone and capsules that the keys below describe.", "widecaps", "starcaps", "capsnet", "efficient_capsnet", "deepcaps", "vb_capsnet", "capsule_unet", "segcaps", "ucaps", "unet"),
-    "model.backbone": part("residual", "What makes the feature map.", "residual"),
+    "model.network": plugin(None, "A whole network, which sets its own sizes. None: that of `model.architecture`.", "widecaps", "starcaps", "capsnet", "efficient_capsnet", "deepcaps", "vb_capsnet", "capsule_unet", "segcaps", "ucaps", "unet"),
+    "model.architecture": Option("widecaps", str, "The paper's network whose fields the keys below set.", choices=("widecaps", "starcaps", "capsnet")),
+    "model.backbone": plugin("residual", "What makes the feature map.", "residual"),
     "model.backbone_size": Option(None, int, "The side that a pretrained backbone sees. None: `data.image_size`, or else the one it was trained at.", 14, 2048),
     "model.backbone_grid": Option(None, int, "Average its feature map down to at most this many rows and columns.", 1),
     "model.backbone_layout": Option(None, str, "A pretrained backbone's architecture. It is filled in from its files, so that the run needs them no more."),
     "model.symmetry": choice(None, "Make the logits the same for every quarter turn of an image; with `p4m`, for its mirror images too. Widths and capsule types count all 4 or 8 orientations, and are rounded up.", "p4", "p4m"),
     "model.crop": Option(None, int, "The network sees only a central square of this side: a pixel more where that centres it, and all of a smaller image. With `augment.shift`, it is a random crop in training.", 1),
     "model.standardize": Option(False, bool, "Bring each image to mean 0 and deviation 1 by itself."),
+    "model.activation": Option("relu", str, "Of the backbone.", choices=("relu", "gelu", "silu"), is_plugin=True, is_later=True),
     "model.stem_widths": Option((16, 32, 64, 128), int, "Filters of each stem convolution.", 1),
     "model.stem_strides": Option((1, 1, 1, 1), int, "Their strides. None: from the image size.", 1, optional=True),
     "model.stem_kernel": Option(3, int, "Their kernel size. None: from the number of axes.", 1, optional=True),
     "model.stem_norm": Option(False, bool, "Batch norm in the stem."),
     "model.padding": choice("SAME", "Of the stem and the primary capsules.", "SAME", "VALID"),
-    "model.block": part("bottleneck", "The residual layer.", "bottleneck", "basic", "preactivation", "raw_skip"),
+    "model.block": plugin("bottleneck", "The residual layer.", "bottleneck", "basic", "preactivation", "raw_skip"),
     "model.block_kernel": Option(3, int, "Its kernel size. None: from the number of axes.", 1, optional=True),
     "model.depths": Option((4, 8, 4), int, "Layers in each stage.", 1),
     "model.widths": Option((64, 128, 256), int, "Output channels of each stage.", 1),
@@ -43,12 +45,13 @@ OPTIONS = {
     "model.capsule_dim": Option(16, int, "Numbers in a hidden or class capsule.", 1),
     "model.votes": choice("matrix", "How a pose becomes a vote.", "matrix", "vector"),
     "model.class_kernel": Option(0, int, "Form the class capsules in every window of this side, and average them. 0: one window covers the grid.", 0, is_later=True),
-    "model.class_votes": Option(True, bool, "False: the last layer's votes are the children's poses, with no weights."),
+    "model.class_votes": Option(None, bool, "False: the last layer's votes are the children's poses, with no weights. None: False where nothing would train them.", was=True),
     "model.share_votes": Option(False, bool, "Share vote weights over positions.", optional=True),
     "model.vote_norm": Option(True, bool, "Batch norm on the votes."),
     "model.vote_scale": choice(None, "`root` divides normalised votes by √children. None: as the router declares.", "one", "root"),
     "model.vote_init_std": Option(0.1, float, "Deviation of the initial vote weights.", 1e-6),
-    "model.routing": part("fm", "The router, or `none`."),
+    "model.routing": plugin("fm", "The router, or `none`."),
+    "model.couplings": Option("routed", str, "`flat` holds every coupling equal, as the router's own control.", choices=("routed", "flat"), is_later=True),
     "model.control": choice("pooled", "With `model.routing=none`: a dense layer on the mean over space; or one on the primary convolution, which has the capsules' size and cost.", "pooled", "matched"),
     "model.attention_capsules": Option(True, bool, "SE over the class capsules."),
     "model.attention_gates": choice(None, "What it multiplies, besides the pose. None: what the router gives.", "logit", "activation"),

@@ -18,11 +18,12 @@ class Option:
     most: float = math.inf
     choices: tuple[str, ...] = ()
     optional: bool = False
-    is_part: bool = False  # Takes `file.py:name` and `package.module:name` too.
+    is_plugin: bool = False  # Takes `file.py:name` and `package.module:name` too.
     several: bool = False  # One value, or a tuple of them.
     words: tuple[str, ...] = ()  # Taken in the place of numbers.
     # Every new key is: stored rows lack it, so its default must stay, and enters no digest.
     is_later: bool = False
+    was: Any = None  # What stands for None in a digest, where the default used to be a value.
 
     @property
     def is_tuple(self) -> bool:
@@ -35,7 +36,7 @@ class Option:
     def _is_elsewhere(self, key: str, name: str) -> bool:
         """Whether a name that is not built in may be of the user's code, or a backbone's folder."""
         is_slip = not name or (name.isalpha() and errors.nearest(name, self.choices))
-        return self.is_part and (":" in name or (key == "model.backbone" and not is_slip))
+        return self.is_plugin and (":" in name or (key == "model.backbone" and not is_slip))
 
     def check(self, key: str, value: Any) -> None:
         if value is None and self.takes_none:
@@ -63,5 +64,5 @@ def choice(default: str | None, help: str, *choices: str) -> Option:
     return Option(default, str, help, choices=choices)
 
 
-def part(default: str | None, help: str, *built_in: str) -> Option:
-    return Option(default, str, help, choices=built_in, is_part=True)
+def plugin(default: str | None, help: str, *built_in: str) -> Option:
+    return Option(default, str, help, choices=built_in, is_plugin=True)

@@ -10,6 +10,8 @@ OPTIONS = {
     "train.remat": Option(False, bool, "Recompute each residual layer in the backward pass, to save memory."),
     "train.dtype": choice("auto", "Of convolutions. `auto`: bfloat16 on an accelerator, and for a wide residual backbone on a processor with bfloat16 instructions; else float32. A run keeps its type when it resumes.", "auto", "float32", "bfloat16"),
     "train.steps_per_call": Option(None, int, "Steps in one call to the device. None: 1 on a CPU, else up to 50.", 1, 10_000),
+    "train.concurrent_graphs": Option(False, bool, "On a GPU, run independent kernels side by side in CUDA graphs. See [Speed](speed.md#on-a-gpu).", is_later=True),
+    "train.objective": Option(None, str, "What trains without labels. None: `vicreg`.", choices=("vicreg", "masked"), is_plugin=True, is_later=True),
     "train.init_from": Option(None, str, "A run folder, a weights file or `pretrained:NAME` to fine-tune from."),
     "train.freeze_backbone": Option(False, bool, "Keep a pretrained backbone, or that of `train.init_from`, as it is."),
     "train.select_by": Option(None, str, "The run's model is the one that did best on validation by this: `loss`, or a metric of the target, such as `accuracy`, `balanced_accuracy`, `auc`, `f1`, `mae` or `dice`. None: the last."),

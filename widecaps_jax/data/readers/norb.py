@@ -50,7 +50,7 @@ def _read_array(path: Path) -> np.ndarray:
 
 
 def read(source: Source, paths: list[Path], options: ReadOptions) -> Listing:
-    """Each row has the first camera's `image`, and the `pair` of both as two channels."""
+    """An image is the first camera's, or both cameras' as two channels."""
     families.refuse_several_whole(source, paths, options)
     viewpoints, arrays = options.norb_viewpoints, {path: _read_array(path) for path in paths}
     needed = ["-dat", "-cat", "-info"] if viewpoints else ["-dat", "-cat"]
@@ -59,7 +59,7 @@ def read(source: Source, paths: list[Path], options: ReadOptions) -> Listing:
     for path, (pairs, labels, *info) in families.arrays_by_split(
         source, arrays, _KINDS, needed
     ).items():
-        columns = {"image": pairs[:, :1], "pair": pairs, "label": labels}
+        columns = {"image": pairs if options.norb_stereo else pairs[:, :1], "label": labels}
         listing.parts.append(part := Part(str(path), source.names[path], columns))
         if viewpoints:
             if info[0].shape != (len(labels), 4):

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from widecaps_jax import errors
+from widecaps_jax.data import naming
 from widecaps_jax.data.dataset import Split, places
 from widecaps_jax.data.listing import Encoded, Listing, length, taken, title_for
 from widecaps_jax.data.options import MASK, NONE, ReadOptions
@@ -121,5 +122,6 @@ def assign(listing: Listing, options: ReadOptions) -> Examples:
     listing.ignore("columns", columns.free)
     origins, pieces = zip(*_pieces(listing, values, rows, kinds), strict=True)
     masks = [piece for _, piece in _pieces(listing, masks, rows, kinds)] if masks else []
-    unused = tuple(title for title in columns.free if title in cells)
+    unread_labels = columns.called(naming.LABELS) if options.target == NONE else []
+    unused = tuple(x for x in columns.free if x in cells and x not in unread_labels)
     return Examples(listing, [*pieces], [*origins], masks, whole, kinds, names, unused, group_by)

@@ -13,7 +13,7 @@ from widecaps_jax import errors
 from widecaps_jax.data import cells, image_files, naming
 from widecaps_jax.data.dataset import Dataset, Split
 from widecaps_jax.data.listing import title_for
-from widecaps_jax.data.options import CLASS, Choice, question
+from widecaps_jax.data.options import CLASS, NONE, Choice, question
 
 Cells = Sequence[str | None]
 _IN_PATHS = r"(?i)(?<![a-z])((?:patient|subject|sub)[-_ ]?\d+)"  # As BIDS and CheXpert have them.
@@ -136,6 +136,8 @@ def _repeats(rule: str, own: Cells, whole: Split, dataset: Dataset, sides: np.nd
     """As groups do: many examples share a value, and the values are neither few nor the classes."""
     sizes = collections.Counter(filter(None, own))
     kinds = whole.labels if whole.labels.ndim == 1 and whole.labels.dtype != object else 0 * sides
+    if dataset.target == NONE and whole.files is not None:  # Folders may be classes, though unread.
+        kinds = np.unique([name.rpartition("/")[0] for name in whole.files], return_inverse=True)[1]
     kinds = kinds * 3 + sides
     within = collections.Counter(zip(own, kinds.tolist(), strict=True))
     is_column = rule in whole.columns

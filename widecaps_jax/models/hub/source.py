@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import safetensors.numpy
 
-from widecaps_jax import errors, parts
+from widecaps_jax import errors, plugins
 from widecaps_jax.log import log
 from widecaps_jax.models.hub import dinov2, resnet
 from widecaps_jax.models.hub.layout import Layout
@@ -27,7 +27,7 @@ def _downloaded(spec: str, name: str) -> Path | None:
     """None if the model has no such file. A file that is cached needs no network."""
     import huggingface_hub as hub
 
-    repo = spec.removeprefix(parts.HUB)
+    repo = spec.removeprefix(plugins.HUB)
     if not re.fullmatch(r"[\w.-]+/[\w.-]+", repo):
         raise errors.UserError(f"model.backbone={spec} must be hf:OWNER/NAME, such as {_KNOWN}.")
     try:
@@ -57,7 +57,7 @@ def _downloaded(spec: str, name: str) -> Path | None:
 
 
 def _file(spec: str, name: str) -> Path | None:
-    if spec.startswith(parts.HUB):
+    if spec.startswith(plugins.HUB):
         return _downloaded(spec, name)
     if not (folder := Path(spec).expanduser()).is_dir():
         raise errors.UserError(
@@ -139,7 +139,7 @@ def describe(spec: str) -> Layout:
             shapes = {key: file.get_slice(key).get_shape() for key in file.keys()}  # noqa: SIM118
         sizes = _FAMILIES[family].sizes_of(config, shapes)
         digest = _digest(path, path.stat().st_ctime_ns, path.stat().st_size)
-        return Layout(parts.portable(spec), digest, family, sizes, int(side), mean, std)
+        return Layout(plugins.portable(spec), digest, family, sizes, int(side), mean, std)
 
 
 def weights(spec: str, layout: Layout, shapes: dict[str, tuple[int, ...]]) -> dict[str, np.ndarray]:

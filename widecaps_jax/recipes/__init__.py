@@ -1,3 +1,0 @@
-"""Optimizers, schedules and augmentation."""
-
-__all__: list[str] = []
