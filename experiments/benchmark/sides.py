@@ -40,17 +40,16 @@ def _ours(
     variables: Any,
     dtype: str = "auto",
     layers: Callable[[], Any] = contextlib.nullcontext,
+    graphs: bool = False,
 ) -> Work:
     experiment = case.experiment
-    changes = {"train.dtype": dtype, "train.steps_per_call": timing.CALLS}
+    changes = {"train.dtype": dtype, "train.steps_per_call": timing.CALLS, "train.concurrent_graphs": graphs}
     experiment = experiment.with_config(updated(experiment.config, changes))
     steps = Steps(experiment.job)
     calls, state = Calls(experiment.job, steps), devices.replicate(steps.initial_state(variables))
     inputs = calls.inputs(range(timing.CALLS))
-    fixed, (images, labels) = (
-        devices.replicate(variables),
-        devices.shard((case.pixels, case.labels)),
-    )
+    batches = devices.shard((np.stack([case.pixels] * timing.CALLS), None), axis=1)
+    given = (steps.numbers, devices.replicate(variables), batches, devices.replicate(np.int32(timing.CALLS)))
 
     def training() -> Any:
         nonlocal state
@@ -60,9 +59,9 @@ def _ours(
 
     def inference() -> Any:
         with layers():
-            return steps.evaluate(fixed, images, labels)
+            return steps.programs.compiled(steps.programs.evaluate, given, graphs)(*given)
 
-    return {"training": training, "inference": timing.repeated(inference)}
+    return {"training": training, "inference": inference}
 
 
 def _torch(
@@ -100,6 +99,7 @@ if hardware.has_bfloat16():  # Elsewhere that type is emulated, and only slower.
     }
 _ON_A_GPU = {  # All in bfloat16.
     "ours": _ours,
+    "ours, concurrent graphs": functools.partial(_ours, graphs=True),
     "torch eager": functools.partial(_torch, autocast=True),
     "torch eager, CUDA graph": functools.partial(_torch, autocast=True, graph=True),
     "torch.compile, CUDA graph": functools.partial(

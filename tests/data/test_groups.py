@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from widecaps_jax import reports
 import scipy.io
 from PIL import Image
 
@@ -190,7 +191,7 @@ def test_groups_of_a_dataset_from_python():
 def test_a_run_keeps_the_warnings_and_the_method(tmp_path, data_path):
     dataset = load_dataset(data_path)
     for warnings in ([], ["Mind this."]):
-        stored_preview.save(tmp_path, dataset, Classes(dataset.class_names), warnings)
+        stored_preview.save(tmp_path, dataset, reports.of(Classes(dataset.class_names)), warnings)
         stored = stored_preview.load(tmp_path)
         assert (stored.warnings, stored.split_method) == (warnings, dataset.split_method)
     older = stored_preview.load(helpers.ROOT / "tests/fixtures/format2/own")
