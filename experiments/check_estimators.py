@@ -15,7 +15,6 @@ SMALL = {
     "model.depths": (),
     "model.widths": (),
     "optimizer.name": "adamw",
-    "train.steps_per_call": 1,
 }
 
 

@@ -30,7 +30,6 @@ _FEW_STEPS = {
     "data.test_limit": 8,
     "train.batch_size": 4,
     "train.epochs": 1,
-    "train.steps_per_call": 2,  # The loop that a GPU runs.
 }
 
 

@@ -75,6 +75,7 @@ def _unshared_if_code_may_differ(request):
 
     patches = "monkeypatch" in inspect.signature(request.function).parameters
     is_apart = patches or request.node.get_closest_marker("unshared")
+    compiled._lasting.clear()
     token = compiled._kept.set(None if is_apart else compiled._kept.get())
     yield
     compiled._kept.reset(token)

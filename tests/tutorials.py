@@ -27,7 +27,7 @@ def run_blocks(page, folder):
             command = ["sh", "-ec", code] if language == "sh" else [sys.executable, "-c", code]
             done = subprocess.run(command, cwd=folder, env=USUAL, capture_output=True, text=True)
             assert done.returncode == 0, done.stderr
-            printed += done.stdout
+            printed += done.stdout + (done.stderr if "|| true" in code else "")
     return printed
 
 
@@ -39,6 +39,8 @@ def test_the_first_steps(tmp_path):
     printed = run_blocks("docs/first-steps.md", tmp_path)
     assert "digits/3/3.png,3," in printed and "| Difference | p |" in printed
     assert json.loads((tmp_path / "runs/shapes/result.json").read_text())["test_dice"] > 0.8
+    assert "--config.data.label_column=pitch" in printed
+    assert json.loads((tmp_path / "runs/waves/result.json").read_text())["test_accuracy"] > 0.9
     mask = Image.open(tmp_path / "masks/shapes.png")
     assert [mask.getpixel(point) for point in ((2, 2), (23, 21), (66, 40))] == [0, 1, 2]
     assert (tmp_path / "runs/routers/table.tex").exists() and "| Loss |" not in printed

@@ -1,22 +1,34 @@
 """Capsule networks as scikit-learn estimators, over the same trainer as the command line."""
 
+import contextlib
 import tempfile
 from collections.abc import Mapping
 from typing import Any, Self
 
+import jax
 import numpy as np
 from ml_collections import ConfigDict
 from numpy.typing import ArrayLike
 from sklearn import base
 from sklearn.utils import Tags, multiclass, validation
 
-from widecaps_jax import errors, plugins, tasks
-from widecaps_jax.config import build, load_config, updated
+from widecaps_jax import compiled, errors, plugins, tasks
+from widecaps_jax.config import build, load_config, schema, updated, values
 from widecaps_jax.data import Dataset, Split, axes
 from widecaps_jax.data.roles.labels import names_for
 from widecaps_jax.experiment import run
 from widecaps_jax.model import load
+from widecaps_jax.ops import twins
 from widecaps_jax.training import progress
+
+
+def _sharing(config: ConfigDict) -> contextlib.AbstractContextManager[None]:
+    """Fits share their programs, unless they run code of the user's, which may have been edited."""
+    flat = values.flatten(config)
+    if any(plugins.is_own(flat[key]) for key in schema.PLUGINS):
+        return contextlib.nullcontext()
+    settings = (twins.in_force(), repr(jax.config.values))
+    return compiled.sharing(compiled.lasting(settings))
 
 
 class _Estimator(base.BaseEstimator):
@@ -73,8 +85,8 @@ class _Estimator(base.BaseEstimator):
             raise errors.UserError(str(error).replace("--config.data.axes=", "axes=")) from None
         config = updated(self._config(target), {"data.axes": order})
         dataset = Dataset(names, Split(x, labels, groups=groups), target=target)
-        shown = progress.shown(self.verbose)
-        with tempfile.TemporaryDirectory(prefix="widecaps-") as workdir, plugins.blamed(), shown:
+        scratch = tempfile.TemporaryDirectory(prefix="widecaps-")
+        with scratch as workdir, plugins.blamed(), progress.shown(self.verbose), _sharing(config):
             run.train(config, workdir, dataset)
             self.model_ = load(workdir)
             _ = self.model_.info.table  # It is read now, while the folder exists.
@@ -87,7 +99,8 @@ class _Estimator(base.BaseEstimator):
             raise errors.UserError(
                 f"X has examples of {given.shape[1:]}, but was fitted on {self._stored_shape}."
             )
-        return self.model_.predict(given)
+        with _sharing(self.model_.config):
+            return self.model_.predict(given)
 
 
 class CapsuleClassifier(base.ClassifierMixin, _Estimator):

@@ -138,11 +138,15 @@ def check_replaceable(path: Path, content: bytes | None = None) -> Path | None:
 def write_output(path: Path, content: bytes) -> None:
     """Writes a file that the user asked for. It replaces only what was written in this way."""
     old = check_replaceable(path, content)
-    write_bytes(path, content)
+    new = _receipt(os.path.realpath(path.expanduser()), content)
+    if old == new:  # It holds this already.
+        with contextlib.suppress(OSError):
+            path.expanduser().touch()
+    else:
+        write_bytes(path, content)
     with contextlib.suppress(OSError):  # The file is then only refused the next time.
-        if old:
+        if old and old != new:
             old.unlink(missing_ok=True)
-        new = _receipt(os.path.realpath(path.expanduser()), content)
         new.parent.mkdir(parents=True, exist_ok=True)
         new.touch()
 

@@ -28,12 +28,16 @@ def _numpys_features() -> str:
     return " ".join([platform.processor(), *extensions["baseline"], *extensions.get("found", ())])
 
 
+def cores() -> int:
+    """That this process may use."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 def describe() -> str:
     """For the record of a measurement."""
     if jax.default_backend() != "cpu":
         return f"{jax.device_count()} × {jax.devices()[0].device_kind}"
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return f"{_cpu_field('model name') or platform.machine()}, {cores} core{'s' * (cores != 1)}"
+    return f"{_cpu_field('model name') or platform.machine()}, {cores()} core{'s' * (cores() != 1)}"
 
 
 def has_bfloat16() -> bool:

@@ -1,4 +1,4 @@
-"""Runs a function over many batches: on a GPU several a call, with its weights folded once."""
+"""Runs a function over many batches: several a call, with its weights folded once."""
 
 import itertools
 import math
@@ -11,15 +11,20 @@ import numpy as np
 from jax import Array, lax
 from jax.extend.core import Literal
 
-from widecaps_jax import devices
+from widecaps_jax import devices, hardware
 
 _MOST_BATCHES, _MOST_VALUES = 16, 2**24
 
 
+def batch_size(most: int, device_count: int = 1) -> int:
+    """A CPU is fastest with 16 examples for each core, whose maps stay in its cache."""
+    enough = 16 * hardware.cores() if devices.are_cpus() and jax.process_count() == 1 else most
+    return min(most, max(enough // device_count, 1) * device_count)
+
+
 def batches_a_call(shape: tuple[int, ...], asked: int | None) -> int:
-    """For batches of this shape. On a CPU, XLA's convolutions are slow inside a loop."""
-    suited = 1 if devices.are_cpus() else _MOST_VALUES // math.prod(shape)
-    return min(max(asked or suited, 1), _MOST_BATCHES)
+    """For batches of this shape."""
+    return min(max(asked or _MOST_VALUES // math.prod(shape), 1), _MOST_BATCHES)
 
 
 def _hoisted(function: Callable[[Any], Any], like: Any) -> tuple[Callable[[Any], Any], Any]:

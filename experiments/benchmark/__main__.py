@@ -28,6 +28,7 @@ def _parser() -> argparse.ArgumentParser:
     part("routers", "each router's layer, against PyTorch").add_argument("names", nargs="*")
     part("windows", "each router in convolutional layers").add_argument("names", nargs="*")
     part("segmenters", "SegCaps and 3D-UCaps, against PyTorch").add_argument("names", nargs="*")
+    part("doors", "fit, predict and eval, against their floors").add_argument("names", nargs="*")
     part("reading", "a folder of images, against a Pillow loop").add_argument("path")
     loop = part("loop", "the share of a run spent outside its steps")
     loop.add_argument("spec", metavar="config")

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from experiments.benchmark import noise, plain_flax, timing, torch_twin
-from widecaps_jax import devices, hardware
+from widecaps_jax import devices, hardware, inference
 from widecaps_jax.config import updated
 from widecaps_jax.training.calls import Calls
 from widecaps_jax.training.steps import Steps
@@ -43,25 +43,31 @@ def _ours(
     graphs: bool = False,
 ) -> Work:
     experiment = case.experiment
-    changes = {"train.dtype": dtype, "train.steps_per_call": timing.CALLS, "train.concurrent_graphs": graphs}
+    changes = {"train.dtype": dtype, "train.concurrent_graphs": graphs}
     experiment = experiment.with_config(updated(experiment.config, changes))
     steps = Steps(experiment.job)
-    calls, state = Calls(experiment.job, steps), devices.replicate(steps.initial_state(variables))
-    inputs = calls.inputs(range(timing.CALLS))
-    batches = devices.shard((np.stack([case.pixels] * timing.CALLS), None), axis=1)
-    given = (steps.numbers, devices.replicate(variables), batches, devices.replicate(np.int32(timing.CALLS)))
+    state = devices.replicate(steps.initial_state(variables))
+    with layers():
+        calls = Calls(experiment.job, steps, state)
+        count = min(calls.most_steps, timing.CALLS)
+        inputs = calls.inputs(range(count))
+    size = inference.batch_size(len(case.pixels))  # As validation divides them.
+    pixels = np.concatenate([case.pixels] * timing.CALLS).reshape(-1, size, *case.pixels.shape[1:])
+    batches, total = devices.shard((pixels, None), axis=1), devices.replicate(np.int32(len(pixels)))
+    given = (steps.numbers, devices.replicate(variables), batches, total)
 
     def training() -> Any:
         nonlocal state
         with layers():
-            state, _ = calls(state, inputs)
+            for _ in range(timing.CALLS // count):
+                state, _ = calls(state, inputs)
         return state
 
-    def inference() -> Any:
+    def predicting() -> Any:
         with layers():
             return steps.programs.compiled(steps.programs.evaluate, given, graphs)(*given)
 
-    return {"training": training, "inference": inference}
+    return {"training": training, "inference": predicting}
 
 
 def _torch(

@@ -12,8 +12,7 @@ import torch
 from widecaps_jax import hardware
 
 DEVICE = "cpu" if jax.default_backend() == "cpu" else "cuda"
-# A GPU is timed as it trains: the host queues the next call while this one runs.
-CALLS = 1 if DEVICE == "cpu" else 20
+CALLS = 10 if DEVICE == "cpu" else 20  # Every side is timed over so many in a row, as it trains.
 Seconds = dict[str, np.ndarray]
 
 if DEVICE == "cuda":  # What XLA does by default: tuned convolutions, and TF32 products.

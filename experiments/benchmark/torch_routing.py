@@ -66,7 +66,7 @@ def uniform(votes: Tensor, *_: Any) -> Routed:
 
 def em(votes: Tensor, pose: Tensor, activation: Tensor, p: Weights, *_: Any) -> Routed:
     assignment = votes.new_full(votes.shape[:3], 1 / votes.shape[2])
-    for round_ in (1, 2, 3):
+    for round_ in (1, 2):
         weights = assignment * activation[..., None]
         mass = weights.sum(1)
         shares = weights / (mass[:, None] + 1e-8)
@@ -75,7 +75,7 @@ def em(votes: Tensor, pose: Tensor, activation: Tensor, p: Weights, *_: Any) -> 
         variance = _sum(shares, errors).clamp(min=1e-4)
         log_volume = 0.5 * variance.log().sum(-1)
         score = 0.01 * (1 - 0.95**round_) * (p["beta_a"] - (16 * p["beta_u"] + log_volume) * mass)
-        if round_ < 3:
+        if round_ < 2:
             prior = F.logsigmoid(score) - log_volume
             assignment = (prior[:, None] - _agreement(errors, 0.5 / variance)).softmax(-1)
     return mean, F.logsigmoid(score), score.sigmoid()

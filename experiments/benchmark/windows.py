@@ -19,11 +19,11 @@ from widecaps_jax.training.steps import Steps
 def _step(experiment: Experiment, kernels: str) -> tuple[Callable[[], float], int]:
     """A function that times one step, and the bytes of that step's workspace."""
     steps = Steps(experiment.job)
-    calls = Calls(experiment.job, steps)
     variables = initial_variables(experiment.network, experiment.info.input_shape, 0)
-    state, inputs = devices.replicate(steps.initial_state(variables)), calls.inputs(range(1))
+    state = devices.replicate(steps.initial_state(variables))
     with ops.use_kernels(kernels):
-        memory = calls.compiled(state, inputs).memory_analysis().temp_size_in_bytes
+        calls = Calls(experiment.job, steps, state)
+        inputs, memory = calls.inputs(range(1)), calls.program.memory_analysis().temp_size_in_bytes
 
     def seconds() -> float:
         nonlocal state

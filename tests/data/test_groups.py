@@ -8,14 +8,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from widecaps_jax import reports
 import scipy.io
 from PIL import Image
 
 from tests import helpers
 from tests.data import writers as w
 from tests.data.downloads import Download, advice, refusal
-from widecaps_jax import UserError
+from widecaps_jax import UserError, reports
 from widecaps_jax.config import default_config, updated
 from widecaps_jax.data import Dataset, Split, description, given, load_dataset
 from widecaps_jax.reports import scarcity

@@ -22,6 +22,8 @@ CHANGELOG = (helpers.ROOT / "CHANGELOG.md").read_text(encoding="utf-8")
 CHANGED = {
     "widecaps_jax.data.Dataset",
     "widecaps_jax.models.CapsuleNetwork",
+    "widecaps_jax.ops.add",
+    "widecaps_jax.ops.relu",
 }  # Each must have its upgrade step in the changelog.
 surface = functools.cache(record.surface)
 

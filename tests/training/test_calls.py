@@ -1,14 +1,18 @@
 """Many steps in one call, as a GPU trains, on this process's four CPU devices."""
 
+from unittest import mock
+
 import jax
 import pytest
 
 import widecaps_jax
 from tests import helpers
 from tests.helpers import assert_close, logged_steps, micro, weights
-from widecaps_jax import devices
+from widecaps_jax import devices, ops
+from widecaps_jax.experiment import resolve
+from widecaps_jax.models.variables import initial_variables
 from widecaps_jax.runs import metrics_log
-from widecaps_jax.training import calls
+from widecaps_jax.training import calls, loop, packing, steps
 
 EVERYTHING = {
     "optimizer.name": "muon",
@@ -27,7 +31,9 @@ EVERYTHING = {
 
 
 def train(data_path, workdir, changes):
-    widecaps_jax.train_and_evaluate(micro(data_path, changes), workdir)
+    changes = {"train.steps_per_call": 1} | changes
+    with mock.patch.object(packing, "pays", lambda: changes["train.steps_per_call"] > 1):
+        widecaps_jax.train_and_evaluate(micro(data_path, changes), workdir)
     lines = metrics_log.read_lines(workdir)
     return weights(workdir), [{**line, "images_per_second": 0} for line in lines]
 
@@ -65,10 +71,11 @@ def test_divergence_inside_a_call_names_its_step(data_path, tmp_path):
 
 def test_many_batches_a_call_predict_as_one_does_with_their_weights_folded_once(trained):
     one, many = widecaps_jax.load(trained), widecaps_jax.load(trained)
+    one.config.train.steps_per_call = 1
     many.config.train.steps_per_call, images = 3, helpers.stripes(70, 5)[0]
     helpers.assert_close(many.logits(images), one.logits(images))
     program = jax.make_jaxpr(many._programs.logits)(
-        many.variables, images[:48].reshape(3, 16, 8, 8, 1), 2
+        many.variables, 0.5, 0.2, images[:48].reshape(3, 16, 8, 8, 1), 2
     )
     before, inside = str(program).split("while[")
     assert "rsqrt" in before and inside.count("rsqrt") < before.count("rsqrt")
@@ -82,3 +89,27 @@ def test_xla_takes_our_options_for_a_gpu(monkeypatch):
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
     assert len(devices.compiler_options(True)) == 4 and devices.compile(lowered, True)(1.0) == 12346
     assert jax.config.jax_persistent_cache_min_compile_time_secs == before
+
+
+@pytest.mark.unshared
+@pytest.mark.parametrize(("kernels", "most"), [("native", 20), ("xla", 1)])
+def test_a_cpu_loops_unless_xla_convolves(kernels, most, data_path):
+    prepared = resolve.prepare(micro(data_path, {"train.steps_per_call": None}))
+    step = steps.Steps(prepared.job)
+    state = devices.replicate(step.initial_state(initial_variables(prepared.network, (8, 8, 1), 0)))
+    with ops.use_kernels(kernels):
+        assert calls.Calls(prepared.job, step, state).most_steps == most
+
+
+@pytest.mark.parametrize(("seconds", "longest"), [(0.01, 20), (0.9, 3), (60, 1)])
+def test_slow_steps_make_short_calls_so_that_a_signal_is_heard(seconds, longest, monkeypatch):
+    now, lengths = [0.0], []
+    monkeypatch.setattr(loop.time, "monotonic", lambda: now[0])
+    options = mock.Mock(log_every_steps=1000, checkpoint_every_steps=1000, profile_steps=0)
+    fake = mock.Mock(
+        _options=options, step=0, _validate_every=None, _calls=mock.Mock(most_steps=20)
+    )
+    for taken in loop.Loop._ranges(fake, 200):
+        now[0] += seconds * len(taken)
+        lengths.append(len(taken))
+    assert sum(lengths) == 200 and max(lengths) == longest

@@ -13,7 +13,7 @@ from widecaps_jax.devices import DEVICE_AXIS
 from widecaps_jax.models.variables import shapes
 from widecaps_jax.routing import Routed
 from widecaps_jax.tasks.classes import Classes
-from widecaps_jax.tasks.classification import evaluation
+from widecaps_jax.tasks.classification import intervals
 from widecaps_jax.training import augment, muon
 
 
@@ -193,5 +193,4 @@ def test_custom_suits_its_batch_and_length_to_the_data(examples, batch, epochs):
 
 
 def test_scores():
-    assert evaluation.wilson_interval(0.5, 100) == pytest.approx((0.4038, 0.5962), abs=1e-4)
-    assert evaluation.top_k_accuracy(np.array([[3, 2, 1], [3, 2, 1]]), np.array([1, 2]), 2) == 0.5
+    assert intervals.of_share(0.5, 100) == pytest.approx((0.4038, 0.5962), abs=1e-4)

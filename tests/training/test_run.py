@@ -13,12 +13,13 @@ from tests import helpers
 from tests.helpers import STEPS, logged_steps, snapshot, weights
 from widecaps_jax import UserError, devices, train_and_evaluate
 from widecaps_jax.config import build, load_config, updated
-from widecaps_jax.data import batches, tfrecord
+from widecaps_jax.data import tfrecord
 from widecaps_jax.experiment import resolve as experiment
 from widecaps_jax.experiment import run
 from widecaps_jax.models.variables import initial_variables, shapes
 from widecaps_jax.runs import metrics_log
 from widecaps_jax.training import progress, steps
+from widecaps_jax.training.calls import Calls
 
 
 def test_a_run_learns_and_fills_its_folder(trained):
@@ -95,12 +96,11 @@ def after_steps(config, count):
     prepared = experiment.prepare(config)
     step = steps.Steps(prepared.job)
     state = devices.replicate(step.initial_state(initial_variables(prepared.network, (8, 8, 1), 0)))
-    source = batches.TrainingBatches(prepared.dataset.train, config.train.batch_size, 0)
+    calls = Calls(prepared.job, step, state)
     for i in range(count):
-        batch = devices.shard(source.at(i))
-        given, (state, metrics) = state, step.programs.train(step.numbers, state, batch)
+        given, (state, metrics) = state, calls(state, calls.inputs(range(i, i + 1)))
         assert given.step.is_deleted()  # Donated.
-    return devices.unreplicate((state, metrics))
+    return devices.unreplicate(state), {k: v[0] for k, v in devices.unreplicate(metrics).items()}
 
 
 def test_the_step_compiles_once(config, monkeypatch):
@@ -122,7 +122,8 @@ def test_nothing_is_compiled_after_the_first_step(config, tmp_path, monkeypatch)
         run.train(updated(config, {"train.stop_after_steps": 9}), tmp_path)
     finally:
         jax.monitoring.unregister_event_duration_listener(listener)
-    assert compiled[0] == "compiled" and compiled[compiled.index(1) :] == list(range(1, 10))
+    assert compiled[0] == "compiled" and compiled[-1] == 9
+    assert "compiled" not in compiled[compiled.index(1) :]
 
 
 def test_accumulation_gives_the_whole_batchs_update_where_there_is_no_batch_norm(config):

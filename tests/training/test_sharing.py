@@ -35,7 +35,7 @@ def test_a_run_after_another_traces_nothing_and_ends_as_it_would_alone(
     assert_close(weights(tmp_path / "second"), weights(trained), 0)
 
 
-def test_models_share_a_program_only_with_the_same_network_and_statistics(trained):
+def test_models_share_a_program_and_keep_their_own_statistics(trained):
     images, alone = stripes(4, 0)[0], widecaps_jax.load(trained)
     other_mean = dataclasses.replace(alone.info, mean=[0.9])
     with compiled.sharing():
@@ -51,6 +51,19 @@ def test_the_folds_of_a_cross_validation_have_one_step(data_path, tmp_path, monk
     monkeypatch.setattr(steps, "_Programs", lambda *given: made.append(given) or make(*given))
     crossval.train(micro(data_path, BARE | {"data.folds": 2, "train.epochs": 1}), tmp_path)
     assert len(made) == 1 and len(crossval.Folds(tmp_path).results) == 2
+
+
+def test_a_second_fit_traces_nothing_and_ends_as_it_would_alone(data_path, monkeypatch):
+    def fitted(seed):
+        x, y = stripes(48, seed)
+        estimator = widecaps_jax.CapsuleClassifier(micro(data_path, BARE), None, 1, seed)
+        return estimator.fit(x, y).predict_proba(x)
+
+    alone, _ = fitted(0), fitted(1)
+    monkeypatch.setattr(steps._Step, "__init__", None)
+    assert_close(fitted(0), alone, 0)
+    with widecaps_jax.ops.use_kernels("xla"), pytest.raises(TypeError):
+        fitted(0)
 
 
 def programs_of(data_path, changes):

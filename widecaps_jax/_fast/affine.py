@@ -15,6 +15,7 @@ from widecaps_jax._fast.derivatives import Arrays, accelerated
 from widecaps_jax.ops.maps import Moments, Scaled
 
 Sums = tuple[Array, Array]  # Of x and of x² over each image's pixels, in float32.
+_LANES = 16
 
 
 def suits(*arrays: Any) -> bool:
@@ -100,8 +101,12 @@ def _evaluated(first: Scaled, second: Scaled | None, slope: float, kernels: str)
     z, z_scale = (second.x, per_image(second.scale)) if second else (None, None)
     if not native.serves_maps(kernels, x):
         return _plain(slope, x, scale, z, z_scale, shift)
-    z = None if z is None else _flat(z)
-    return _native(slope)(_flat(x), scale, z, z_scale, shift).reshape(x.shape)
+    # Few channels would leave the kernel's vectors empty, so neighbouring pixels are joined.
+    joined = math.gcd(_LANES // math.gcd(_LANES, x.shape[-1]), pixel_count(x))
+    shape = (len(x), pixel_count(x) // joined, x.shape[-1] * joined)
+    maps = jax.tree.map(lambda m: m.reshape(shape), (x, z))
+    scale, z_scale, shift = jax.tree.map(lambda w: jnp.tile(w, joined), (scale, z_scale, shift))
+    return _native(slope)(maps[0], scale, maps[1], z_scale, shift).reshape(x.shape)
 
 
 def combine(

@@ -136,16 +136,14 @@ def latency(model: Predictor) -> float:
 def training_step(experiment: Experiment) -> tuple[int, float]:
     """A step's bytes on each device, and its seconds, from a few steps that are thrown away."""
     config, steps = experiment.config, Steps(job := experiment.job)
-    calls = Calls(job, steps)
     variables = initial_variables(experiment.network, experiment.info.input_shape, config.seed)
     state = devices.replicate(steps.initial_state(variables))
-    inputs = calls.inputs(range(calls.most_steps))
-    seconds = []
+    calls, seconds = Calls(job, steps, state), []
     with errors.memory_explained():
-        step = calls.compiled(state, inputs)
+        count = 1 if devices.are_cpus() else calls.most_steps
+        inputs, memory = calls.inputs(range(count)), calls.program.memory_analysis()
         for _ in range(3):
             start = time.perf_counter()
             state, _ = jax.block_until_ready(calls(state, inputs))
-            seconds.append((time.perf_counter() - start) / calls.most_steps)
-    memory = step.memory_analysis()
+            seconds.append((time.perf_counter() - start) / count)
     return memory.temp_size_in_bytes + memory.argument_size_in_bytes, min(seconds)

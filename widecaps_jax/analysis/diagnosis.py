@@ -111,7 +111,7 @@ def _of_batch(model: Predictor, names: list[str]) -> Any:
         def top_logit(own: dict[str, dict]) -> Any:
             merged = params | {path: x for layer in own.values() for path, x in layer.items()}
             changed = given | {"params": traverse_util.unflatten_dict(merged)}
-            output = with_layers(network, info, changed, images / 255)
+            output = with_layers(network, changed, info.normalized(images / 255))
             tops = output.classes.logit.max(-1).reshape(len(images), -1).mean(1)
             found = {
                 k: (x.activation, getattr(x, "coupling", None)) for k, x in output.layers.items()
@@ -198,9 +198,7 @@ def _batches(model: Predictor, levels: Any, size: int) -> Iterator[tuple[np.ndar
 def of(model: Predictor, levels: Any) -> Diagnosis:
     """Over all of these examples. A network without capsule layers has no `layers`."""
     one = jax.ShapeDtypeStruct((1, *model.info.input_shape), jnp.float32)
-    shapes = jax.eval_shape(
-        lambda *x: with_layers(model.network, model.info, *x), model.variables, one
-    )
+    shapes = jax.eval_shape(lambda *x: with_layers(model.network, *x), model.variables, one)
     if not shapes.layers or not len(levels):
         return Diagnosis(len(levels), 0, {})
     values = sum(x.size for x in jax.tree.leaves(shapes.layers))

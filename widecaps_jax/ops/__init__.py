@@ -2,7 +2,7 @@
 
 from widecaps_jax.ops.contractions import agreement, grouped_product, weighted_sum
 from widecaps_jax.ops.convolutions import conv, conv_transposed
-from widecaps_jax.ops.maps import Scaled, add, channel_moments, combine, relu, scale_shift
+from widecaps_jax.ops.maps import Scaled, channel_moments, combine, scale_shift
 from widecaps_jax.ops.norm import synchronised
 from widecaps_jax.ops.symmetry import Group
 from widecaps_jax.ops.twins import use_kernels
@@ -11,7 +11,6 @@ from widecaps_jax.ops.vectors import at_least_float32, length, normalize, squash
 __all__ = [
     "Group",
     "Scaled",
-    "add",
     "agreement",
     "at_least_float32",
     "channel_moments",
@@ -21,7 +20,6 @@ __all__ = [
     "grouped_product",
     "length",
     "normalize",
-    "relu",
     "scale_shift",
     "squash",
     "synchronised",

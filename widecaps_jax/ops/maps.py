@@ -84,16 +84,6 @@ def scale_shift(x: FeatureMap, scale: PerChannel, shift: PerChannel | None = Non
     return combine(Scaled(x, scale, 0.0 if shift is None else shift))
 
 
-def add(x: FeatureMap, y: FeatureMap) -> FeatureMap:
-    """x + y."""
-    return x + y
-
-
-def relu(x: Array, leak: float = 0) -> Array:
-    """x where it is positive, and leak · x elsewhere."""
-    return jnp.where(x <= 0, leak * x, x)
-
-
 def patches(x: FeatureMap, size: int, stride: int) -> FeatureMap:
     """Every whole window of a map, with its positions' channels side by side."""
     spans, strides = [n - size + 1 for n in x.shape[1:-1]], (1, *[stride] * (x.ndim - 2), 1)

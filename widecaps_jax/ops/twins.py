@@ -47,13 +47,13 @@ def _twins() -> Mapping[str, Callable]:
     return importlib.import_module("widecaps_jax._fast").TWINS
 
 
-def _in_force() -> str:
+def in_force() -> str:
     return _checked(_chosen.value or os.environ.get("WIDECAPS_KERNELS") or "native")
 
 
 def has_fast_bfloat16() -> bool:
     """Whether this processor has bfloat16 instructions, and the kernels in force use them."""
-    if _in_force() != "native" or not _twins() or not hardware.has_bfloat16():
+    if in_force() != "native" or not _twins() or not hardware.has_bfloat16():
         return False
     return importlib.import_module("widecaps_jax._fast.native").available("bfloat16")
 
@@ -81,7 +81,7 @@ def twinned(plain: Callable[P, T]) -> Callable[P, T]:
 
     @functools.wraps(plain)
     def chosen(*args: P.args, **kwargs: P.kwargs) -> T:
-        kernels = _in_force()
+        kernels = in_force()
         is_plain = kernels == "xla" or any(map(_is_partitioned, jax.tree.leaves(args)))
         twin = None if is_plain else _twins().get(plain.__name__)
         given = signature.bind(*args, **kwargs)  # A twin's arguments may have other names.

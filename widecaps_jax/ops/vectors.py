@@ -16,20 +16,25 @@ def at_least_float32(x: Array) -> Array:
 
 
 def _squared_length(x: Array) -> Array:
-    return jnp.sum(jnp.square(x), axis=-1, keepdims=True) + EPSILON
+    return jnp.sum(jnp.square(x), axis=-1) + EPSILON
+
+
+def _times(x: Array, factor: Array) -> Array:
+    """On a CPU, the gradient of `x * factor[..., None]` takes five times as long as this one."""
+    return jnp.einsum("...d,...->...d", x, factor, precision="highest")
 
 
 def length(x: Float[Array, "... dim"]) -> Float[Array, "..."]:
     """‖x‖."""
-    return jnp.sqrt(_squared_length(x))[..., 0]
+    return jnp.sqrt(_squared_length(x))
 
 
 def normalize(x: Float[Array, "... dim"]) -> Float[Array, "... dim"]:
     """x / ‖x‖, and zero at zero."""
-    return x * lax.rsqrt(_squared_length(x))
+    return _times(x, lax.rsqrt(_squared_length(x)))
 
 
 def squash(x: Float[Array, "... dim"]) -> Float[Array, "... dim"]:
     """x · ‖x‖ / (1 + ‖x‖²): the direction of x, with a length below 1 (Sabour et al. 2017)."""
     squared = _squared_length(x)
-    return x * (jnp.sqrt(squared) / (1 + squared))
+    return _times(x, jnp.sqrt(squared) / (1 + squared))

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import scipy.special
+import scipy
 
 from widecaps_jax import errors
 from widecaps_jax.data import Dataset, preview, splitting

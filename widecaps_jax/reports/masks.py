@@ -168,7 +168,7 @@ class MaskReport(Report):
         for rank, row in self._ranked(answers["dice"]).items():
             i = np.abs(cases[answers.shown_rows] - cases[row]).argmin()
             own = answers.shown_rows[i]
-            lines = [f"{rank}: Dice {cases[own]:.3f}", f"true, and predicted; {self.legend}"]
+            lines = [f"{rank}: Dice {cases[own]:.3f}", "true, and predicted", self.legend]
             found.append(Tile(answers.shown_images[i], lines, answers["names"][own]))
         return "Best, median and worst cases", found
 

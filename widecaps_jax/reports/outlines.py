@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 import numpy as np
+import scipy
 from PIL import Image, ImageColor
-from scipy import ndimage
 
 from widecaps_jax.data import preview
 from widecaps_jax.data.dataset import Scan
@@ -48,7 +48,7 @@ def outlined(scan: Scan, masks: Sequence[np.ndarray], first: int, side: int = _S
         )
         for label in np.setdiff1d(np.asarray(mask), np.arange(-1, first)):
             inside = np.asarray(mask) == label
-            edge = inside & ~ndimage.binary_erosion(inside, iterations=2)
+            edge = inside & ~scipy.ndimage.binary_erosion(inside, iterations=2)
             picture[edge] = ImageColor.getrgb(colour_of(label - first))
     return found.reshape(side, -1, 3)[:, :-4]
 

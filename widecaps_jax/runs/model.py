@@ -31,22 +31,15 @@ from widecaps_jax.tasks.base import Detail
 _CAPSULE_LAYERS = (layers.PrimaryCapsules, layers.CapsuleLayer, layers.ConvCapsuleLayer)
 
 
-def _apply(network: nn.Module, info: DataInfo, variables: Variables, pixels: jax.Array) -> Output:
-    output: Any = network.apply(variables, info.normalized(pixels))
-    return output
-
-
 def _is_capsule_layer(module: nn.Module, method: str) -> bool:
     return method == "__call__" and isinstance(module, _CAPSULE_LAYERS)
 
 
-def with_layers(
-    network: nn.Module, info: DataInfo, variables: Variables, pixels: jax.Array
-) -> Output:
+def with_layers(network: nn.Module, variables: Variables, x: jax.Array) -> Output:
     """Where a network does not list its capsule layers, they are found by their paths."""
     output, found = network.apply(
         variables,
-        info.normalized(pixels),
+        x,
         capture_intermediates=_is_capsule_layer,
         mutable=["intermediates"],
     )
@@ -60,17 +53,23 @@ def with_layers(
 
 
 class _Programs:
-    """Compiled functions of the variables, and of stacked batches with their count."""
+    """Compiled functions of the variables, the data's statistics, and batches with their count."""
 
-    def __init__(self, network: nn.Module, info: DataInfo) -> None:
+    def __init__(self, network: nn.Module) -> None:
         def program(of_batch: Callable[[Variables, jax.Array], Any]) -> Any:
-            def run(variables: Variables, batches: jax.Array, count: jax.Array) -> Any:
-                return inference.each(lambda x: of_batch(variables, x / 255), batches, count)
+            def run(variables: Variables, mean: jax.Array, std: jax.Array, *batches: Any) -> Any:
+                return inference.each(
+                    lambda x: of_batch(variables, (x / 255 - mean) / std), *batches
+                )
 
             return jax.jit(run, compiler_options=devices.compiler_options() or None)
 
-        self.outputs = program(functools.partial(with_layers, network, info))
-        self.logits = program(lambda *given: _apply(network, info, *given).classes.logit)
+        def logits(variables: Variables, x: jax.Array) -> Any:
+            output: Any = network.apply(variables, x)
+            return output.classes.logit
+
+        self.outputs = program(functools.partial(with_layers, network))
+        self.logits = program(logits)
 
 
 class Predictor:
@@ -100,7 +99,9 @@ class Predictor:
         self.warns, self._has_warned = True, False
         # One batch size, so one compilation.
         trained_on = (config.train.batch_size or 64) // config.train.accumulation_steps  # That fit.
-        self.batch_size = min(8 if np.prod(info.input_shape[:-1]) > 64 * 64 else 64, trained_on)
+        # A mask is made from one example's windows, which may be few.
+        is_small = self.task.NAME == "mask" or np.prod(info.input_shape[:-1]) > 64 * 64
+        self.batch_size = min(8 if is_small else inference.batch_size(64), trained_on)
         if self.task.NAME == "none":  # An objective's value may depend on it.
             self.batch_size = trained_on
 
@@ -161,12 +162,12 @@ class Predictor:
             attacked = jnp.clip(pixels + 0.03 * jnp.sign(jax.grad(loss)(pixels)), 0, 1)
             ```
         """
-        return _apply(self.network, self.info, variables, pixels)
+        output: Any = self.network.apply(variables, self.info.normalized(pixels))
+        return output
 
     @functools.cached_property
     def _programs(self) -> _Programs:
-        key = (_Programs, self.network, tuple(self.info.mean), tuple(self.info.std))
-        return compiled.shared(key, lambda: _Programs(self.network, self.info))
+        return compiled.shared((_Programs, self.network), lambda: _Programs(self.network))
 
     def levels(self, images: Any) -> Any:
         """Stored values, as the network's levels from 0 to 255."""
@@ -175,10 +176,9 @@ class Predictor:
     def _batches(self, function: Callable[..., Any], images: Any, most: int = 1) -> Iterator[Any]:
         count, size = len(images), self.batch_size
         blank = np.zeros((1, *self.info.input_shape), "u1")
-        call, each = (
-            functools.partial(function, self.variables),
-            batches.padded(images if count else blank, size),
-        )
+        statistics = (np.array(x, np.float32) for x in (self.info.mean, self.info.std))
+        call = functools.partial(function, self.variables, *statistics)
+        each = batches.padded(images if count else blank, size)
         for i, found in enumerate(inference.results(call, each, most, jax.device_get)):
             yield jax.tree.map(lambda x, kept=count - i * size: x[:kept], found)
 

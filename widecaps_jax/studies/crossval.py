@@ -6,7 +6,7 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from widecaps_jax import compiled, errors
-from widecaps_jax.config import values
+from widecaps_jax.config import build, values
 from widecaps_jax.experiment import run
 from widecaps_jax.log import log
 from widecaps_jax.runs import datasets, outcomes
@@ -53,8 +53,11 @@ def _like_the_others(
 ) -> tuple[ConfigDict, DataInfo | None]:
     """What a config leaves to the data, such as the batch size, is settled by the first fold."""
     folders = (_fold(workdir, i) for i in (fold, *range(count)))
-    first = next((folder for folder in folders if folder.info()), None)
-    return (first.inherited(config), first.info()) if first else (config, None)
+    if (first := next((folder for folder in folders if folder.info()), None)) is None:
+        return config, None
+    settled, asked = first.inherited(config), values.flatten(config)
+    unused = {key: asked[key] for key in build.unused_keys(settled)}  # They would be refused.
+    return values.updated(settled, unused), first.info()
 
 
 @compiled.sharing()

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, NamedTuple, Protocol
 import jax.numpy as jnp
 import jax.scipy.special
 import numpy as np
-import scipy.special
+import scipy
 from jax import Array
 
 from widecaps_jax import errors, plugins, text

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
-import scipy.special
+import scipy
 
 from widecaps_jax.tasks.answers import Scores, plain
 

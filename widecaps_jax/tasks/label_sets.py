@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import scipy.special
+import scipy
 from jax import Array
 
 from widecaps_jax import errors, layers, losses

@@ -4,11 +4,16 @@ import functools
 from collections.abc import Sequence
 
 import numpy as np
-from scipy import ndimage
+import scipy
 
 
-def _surface(mask: np.ndarray) -> np.ndarray:
-    return mask & ~ndimage.binary_erosion(mask)
+def _surface(mask: np.ndarray, spacing: Sequence[float]) -> "scipy.spatial.KDTree":
+    """Its points. A distance transform would take 40 bytes for each voxel around them too."""
+    [box] = scipy.ndimage.find_objects(mask.view(np.uint8))
+    rim = scipy.ndimage.binary_erosion(mask[box])
+    rim ^= mask[box]
+    points = (np.argwhere(rim) + [side.start for side in box]) * np.asarray(spacing, float)
+    return scipy.spatial.KDTree(points, balanced_tree=False)
 
 
 def hausdorff_95(a: np.ndarray, b: np.ndarray, spacing: Sequence[float]) -> float:
@@ -18,12 +23,8 @@ def hausdorff_95(a: np.ndarray, b: np.ndarray, spacing: Sequence[float]) -> floa
     """
     if not (a.any() and b.any()):
         return float(np.linalg.norm(np.multiply(a.shape, spacing)))
-    [box] = ndimage.find_objects((a | b).view(np.uint8))
-    first, second = _surface(a[box]), _surface(b[box])
-    distances = (
-        ndimage.distance_transform_edt(~to, spacing)[of]
-        for of, to in ((first, second), (second, first))
-    )
+    surfaces = _surface(a, spacing), _surface(b, spacing)
+    distances = (to.query(of.data, workers=-1)[0] for of, to in (surfaces, surfaces[::-1]))
     return max(float(np.percentile(x, 95)) for x in distances)
 
 

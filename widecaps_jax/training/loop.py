@@ -21,6 +21,8 @@ from widecaps_jax.training.job import Job, Line, Store
 from widecaps_jax.training.progress import Progress
 from widecaps_jax.training.steps import Metrics, Steps, TrainState
 
+_CALL_SECONDS = 3
+
 
 def _diverged(step: int, what: str) -> errors.DivergedError:
     return errors.DivergedError(
@@ -37,12 +39,13 @@ class Loop:
         self, job: Job, steps: Steps, store: Store, state: TrainState, seconds: float
     ) -> None:
         self.job, self._steps, self._store = job, steps, store
-        self._options, self._calls = job.options, Calls(job, steps)
+        self._options = job.options
         self._origin = self._line_began = time.monotonic()
         self._origin -= seconds
         # For each call since the last line, its number of steps and its metrics on the devices.
         self._pending: list[tuple[int, Metrics]] = []
         self.step, self.state = int(state.step), devices.replicate(state)
+        self._calls = Calls(job, steps, self.state)
         self._validate_every, self._selection = validation.interval(job), None
         if metric := self._options.select_by:
             sign = -1 if metric == "loss" else job.task.METRICS[metric].sign
@@ -57,6 +60,7 @@ class Loop:
     ) -> Forward:
         """It gives a row for each example, on every host, and adds to `losses`."""
         job, size = self.job, self._options.batch_size // self.job.recipe.accumulation_steps
+        size = size if job.task.NAME == "none" else inference.batch_size(size, jax.device_count())
         share, call = devices.host_share(size), functools.partial(self._steps.evaluate, variables)
         most = inference.batches_a_call((size, *job.input_shape), self._options.steps_per_call)
 
@@ -148,17 +152,28 @@ class Loop:
         return signalled
 
     def _ranges(self, stop: int) -> Iterator[range]:
-        """The steps of each call. A call ends wherever the host has something to do."""
+        """The steps of each call. A call ends wherever the host has something to do.
+
+        A signal has to wait for it, so it is kept to a few seconds. That changes no result.
+        """
         options, start = self._options, self.step
         intervals = [options.log_every_steps, options.checkpoint_every_steps]
         if self._validate_every:
             intervals.append(self._validate_every)
         traced = (start + 1, start + 1 + options.profile_steps) if options.profile_steps else ()
+        most, began = 1, None
         while start < stop:
             due = [*traced, stop, *(start - start % every + every for every in intervals)]
-            end = min(start + self._calls.most_steps, *(step for step in due if step > start))
+            end = min(start + most, *(step for step in due if step > start))
             yield range(start, end)
-            start = end
+            began = began or (end, time.monotonic())  # After the call that compiles.
+            rate = (end - began[0]) / (time.monotonic() - began[1] + 1e-9)
+            start, most = (
+                end,
+                int(np.clip(rate * _CALL_SECONDS, 1, min(2 * most, self._calls.most_steps))),
+            )
+            if jax.process_count() > 1:  # Their clocks differ.
+                most = self._calls.most_steps
 
     def run(self, stop: int) -> None:
         """Trains up to step `stop`, and saves a checkpoint there."""

@@ -13,6 +13,11 @@ Path = tuple[str, ...]
 Treatment = Callable[[Path, Any], tuple[Hashable, bool]]
 
 
+def pays() -> bool:
+    """On a CPU it would only take longer to compile."""
+    return jax.default_backend() != "cpu"
+
+
 class Packing:
     """Joins the arrays of a nested dictionary that `treatment(path, array)` gives the same label.
 

@@ -167,10 +167,7 @@ class _Step:
         (stats, gradients), metrics = lax.scan(accumulate, start, (jnp.arange(count), split))
         return gradients, stats, jax.tree.map(jnp.mean, metrics)
 
-    def train(self, state: TrainState, batch: Batch) -> tuple[TrainState, Metrics]:
-        return self._updated(state, *self._gradients(state.variables, state.step, batch))
-
-    def train_many(
+    def train(
         self, state: TrainState, batches: Batch, count: Array, images: Array | None
     ) -> tuple[TrainState, Metrics]:
         """A step on each of the first `count` batches, with the state packed meanwhile.
@@ -178,9 +175,9 @@ class _Step:
         Given all the training `images`, one in a row, the batches hold row numbers. The metrics
         have a place for every batch. Since `count` is a value, one program serves any number.
         """
-        treatment = self._recipe.treatment
+        treatment = self._recipe.treatment if packing.pays() else None
         params = packing.Packing(state.variables["params"] if treatment else {}, treatment)
-        stats = packing.Packing(_state_of(state.variables))
+        stats = packing.Packing(_state_of(state.variables) if packing.pays() else {})
 
         def each(tree: TrainState, of_params: Callable, of_stats: Callable) -> TrainState:
             variables, average = (
@@ -205,7 +202,10 @@ class _Step:
 
         packed = each(state, params.pack, stats.pack)
         blank = {name: jnp.zeros(len(batches.labels)) for name in step.eval_shape(packed, count)[1]}
-        packed, metrics = lax.fori_loop(jnp.int32(0), count, logged_step, (packed, blank))
+        if len(batches.labels) == 1:
+            packed, metrics = logged_step(jnp.int32(0), (packed, blank))
+        else:
+            packed, metrics = lax.fori_loop(jnp.int32(0), count, logged_step, (packed, blank))
         return each(packed, params.unpack, stats.unpack), metrics
 
     def _updated(
@@ -247,9 +247,19 @@ class _Programs:
             program.__name__ = method.__name__
             return jax.pmap(program, DEVICE_AXIS, donate_argnums=donated)
 
-        self.train, self.train_many = mapped(_Step.train, (1,)), mapped(_Step.train_many, (1,))
-        self.evaluate, self.start = mapped(_Step.evaluate, ()), jax.jit(job.recipe.optimizer.init)
+        self.train, self.evaluate = mapped(_Step.train, (1,)), mapped(_Step.evaluate, ())
+        self.start = jax.jit(job.recipe.optimizer.init)
         self._executables: dict[object, Any] = {}
+        self._convolves: bool | None = None
+
+    def convolves(self, arguments: tuple) -> bool:
+        """Whether training may run any of XLA's own convolutions."""
+        if self._convolves is None:
+            is_alone = jax.process_count() == 1
+            self._convolves = (
+                not is_alone or "stablehlo.convolution" in self.train.lower(*arguments).as_text()
+            )
+        return self._convolves
 
     def compiled(self, function: Any, arguments: tuple, concurrent_graphs: bool) -> Any:
         """With our options. Several hosts have to leave the compiling to `pmap`."""

@@ -19,7 +19,7 @@ inline ffi::Error WeightedSum(ffi::ThreadPool pool, Input weights, Input votes, 
   const int dim = votes.dimensions()[3], width = votes.dimensions()[2] * dim;
   const float *w = weights.typed_data(), *v = votes.typed_data(), *centre = DataOrNull(centre_in);
   float* sums = sums_out->typed_data();
-  ParallelFor(pool, votes.dimensions()[0], [&](int64_t n) {
+  ForVoteRows(pool, votes, [&](int64_t n) {
     std::fill_n(sums + n * width, width, 0.0f);
     ForPairs(votes, n, [=](int64_t pair, int64_t parent) {
       ForChannels(dim, [=](auto zero, int d) {
@@ -36,7 +36,7 @@ inline ffi::Error Agreement(ffi::ThreadPool pool, Input poses, Input votes, Inpu
   const int dim = votes.dimensions()[3];
   const float *p = poses.typed_data(), *v = votes.typed_data(), *centre = DataOrNull(centre_in);
   float* dots = Fresh(dots_out);
-  ParallelFor(pool, votes.dimensions()[0], [&](int64_t n) {
+  ForVoteRows(pool, votes, [&](int64_t n) {
     ForPairs(votes, n, [=](int64_t pair, int64_t parent) {
       dots[pair] = SumOver(dim, [=](auto zero, int d) {
         using T = decltype(zero);

@@ -17,3 +17,10 @@ inline void ForPairs(const Input& votes, int64_t n, Body body) {
     }
   }
 }
+
+// Calls body(n) for every n. A pixel's few votes are too little work for a task of their own.
+template <class Body>
+inline void ForVoteRows(ffi::ThreadPool& pool, const Input& votes, Body body) {
+  const int64_t rows = votes.dimensions()[0];
+  ParallelRows(pool, rows, CeilDiv(32768 * rows + 1, votes.element_count() + 1), body);
+}

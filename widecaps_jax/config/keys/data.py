@@ -14,7 +14,7 @@ OPTIONS = {
     "data.unlabelled": Option(None, int, "The value in masks that means no label; -1 for none. None: 255 among indices, and 0 in the map of a lone hyperspectral scene."),
     "data.test_files": Option(None, str, "Globs for the files to test on, in data that has no test split.", several=True),
     "data.canvas_size": Option(None, int, "Centre each image on a black square of this side.", 1, 2048),
-    "data.task": choice(None, "Make a [task](tasks.md) of the images: two on top of each other, or each at a random angle.", "overlap", "rotated"),
+    "data.task": choice(None, "Make a [task](sweeps.md#the-common-protocol) of the images: two on top of each other, or each at a random angle.", "overlap", "rotated"),
     "data.train_limit": Option(None, int, "Train on a seeded subset of this size, with the classes' shares.", 1),
     "data.shots": Option(None, int, "Train on this many images of each class.", 1),
     "data.test_limit": Option(None, int, "Test on such a subset.", 1),

@@ -9,7 +9,7 @@ OPTIONS = {
     "train.accumulation_steps": Option(1, int, "Split each batch into this many, to save memory.", 1),
     "train.remat": Option(False, bool, "Recompute each residual layer in the backward pass, to save memory."),
     "train.dtype": choice("auto", "Of convolutions. `auto`: bfloat16 on an accelerator, and for a wide residual backbone on a processor with bfloat16 instructions; else float32. A run keeps its type when it resumes.", "auto", "float32", "bfloat16"),
-    "train.steps_per_call": Option(None, int, "Steps in one call to the device. None: 1 on a CPU, else up to 50.", 1, 10_000),
+    "train.steps_per_call": Option(None, int, "The most steps in one call to the device. None: up to 50.", 1, 10_000),
     "train.concurrent_graphs": Option(False, bool, "On a GPU, run independent kernels side by side in CUDA graphs. See [Speed](speed.md#on-a-gpu).", is_later=True),
     "train.objective": Option(None, str, "What trains without labels. None: `vicreg`.", choices=("vicreg", "masked"), is_plugin=True, is_later=True),
     "train.init_from": Option(None, str, "A run folder, a weights file or `pretrained:NAME` to fine-tune from."),

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import ndimage
+import scipy
 
 from widecaps_jax.data.batches import Batch, TrainingBatches
 from widecaps_jax.data.dataset import Scan, Split
@@ -71,7 +71,7 @@ def _resized(values: np.ndarray, size: Sequence[int]) -> np.ndarray:
     if values.shape[:-1] == tuple(size):
         return values
     factors = [*np.divide(size, values.shape[:-1]), 1]
-    return ndimage.zoom(values, factors, np.float32, order=1, mode="nearest", grid_mode=True)
+    return scipy.ndimage.zoom(values, factors, np.float32, order=1, mode="nearest", grid_mode=True)
 
 
 def _turn(rank: int, degrees: float, rng: np.random.Generator) -> np.ndarray:
@@ -136,7 +136,10 @@ class PatchBatches(TrainingBatches):
             mask = _cut(mask, start, self._patch.size, constant_values=-1)
         else:
             warp = functools.partial(
-                ndimage.affine_transform, matrix=matrix, offset=offset, output_shape=tuple(size)
+                scipy.ndimage.affine_transform,
+                matrix=matrix,
+                offset=offset,
+                output_shape=tuple(size),
             )
             bands = np.moveaxis(scan.levels, -1, 0)
             image = np.stack([warp(band, order=1, mode="nearest") for band in bands], -1)

@@ -7,7 +7,7 @@ once. Calling scikit-learn for each would take minutes; the tests hold these to 
 from collections.abc import Iterator
 
 import numpy as np
-import scipy.sparse
+import scipy
 
 from widecaps_jax.tasks.classification.predictions import Predictions
 
@@ -56,7 +56,7 @@ class Resampler:
         # `[classes, groups]`: how many images were rightly given the class, have it, were given it.
         self._hits, self._actual, self._claimed = (x @ members for x in (truth * said, truth, said))
 
-    def _marks(self, labels: np.ndarray) -> scipy.sparse.csr_array:
+    def _marks(self, labels: np.ndarray) -> "scipy.sparse.csr_array":
         """`[classes, images]`."""
         places = np.nonzero(labels.T) if labels.ndim == 2 else (labels, np.arange(len(labels)))
         shape = len(self._predictions.class_names), len(labels)
@@ -118,7 +118,7 @@ class Resampler:
             yield np.stack([np.bincount(row, minlength=size) for row in drawn], 1).astype(float)
 
     @np.errstate(invalid="ignore", divide="ignore")
-    def _units(self, table: scipy.sparse.csr_array, others: bool = False) -> np.ndarray:
+    def _units(self, table: "scipy.sparse.csr_array", others: bool = False) -> np.ndarray:
         """Of each row's images, or of all the `others`; and last, of the mean over the rows."""
         base, table = (self._sizes, -table) if others else (0 * self._sizes, table)
         totals = base.sum() + table.sum(1)

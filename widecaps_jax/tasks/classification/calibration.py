@@ -7,8 +7,7 @@ the classes, but it is no probability until the logits are divided by a fitted t
 from collections.abc import Iterable
 
 import numpy as np
-import scipy.optimize
-import scipy.special
+import scipy
 
 from widecaps_jax.tasks.classification.predictions import MOST_PROBABILITIES, with_rows
 

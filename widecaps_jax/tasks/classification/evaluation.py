@@ -7,7 +7,7 @@ import numpy as np
 
 from widecaps_jax.tasks.answers import Metric, plain
 from widecaps_jax.tasks.classification import bootstrap
-from widecaps_jax.tasks.classification.intervals import intervals_of, of_share
+from widecaps_jax.tasks.classification.intervals import intervals_of
 from widecaps_jax.tasks.classification.predictions import Predictions
 
 Scores = dict[str, Any]
@@ -34,14 +34,6 @@ METRICS = {
     name: Metric(title, ".3f" if name in _FRACTIONS else ".1%", -1 if name in _ERRORS else 1)
     for name, title in TITLES.items()
 }
-
-
-def top_k_accuracy(scores: np.ndarray, labels: np.ndarray, k: int) -> float:
-    return float(np.mean((np.argpartition(-scores, k - 1)[:, :k] == labels[:, None]).any(-1)))
-
-
-def wilson_interval(share: float, count: int) -> list[float]:
-    return of_share(share, count).tolist()
 
 
 def _by_class(found: Predictions) -> dict[str, np.ndarray]:

@@ -8,7 +8,7 @@ and the interval is Wilson's for a share of so many, as is usual for clustered s
 from typing import Any
 
 import numpy as np
-import scipy.special
+import scipy
 
 from widecaps_jax.tasks.classification import bootstrap
 from widecaps_jax.tasks.classification.bootstrap import Figures, Resampler

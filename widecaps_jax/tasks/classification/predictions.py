@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
-import scipy.special
+import scipy
 
 from widecaps_jax.data import Split
 
