@@ -18,24 +18,11 @@ extra_css: [manual.css]
 nav:
   - Start: index.md
   - Tutorials: [first-steps.md, study.md]
-  - Guides:
-      - data.md
-      - signals.md
-      - segmentation.md
-      - splits.md
-      - training.md
-      - backbones.md
-      - using.md
-      - python.md
-      - export.md
-      - extending.md
-      - sweeps.md
-      - tasks.md
-      - equivariance.md
-  - Reference:
-      [configs.md, routing.md, baselines.md, pretrained.md, evaluate.md, api.md]
-  - Explanation:
-      [primer.md, architecture.md, equations.md, symmetry.md, results.md, speed.md, contributing.md]
+  - Your data: [data.md, signals.md, segmentation.md, splits.md]
+  - Models: [training.md, pretrained.md, using.md, evaluate.md]
+  - Research: [extending.md, routing.md, sweeps.md, symmetry.md]
+  - Explanation: [primer.md, architecture.md, results.md, speed.md]
+  - Reference: [configs.md, api.md, contributing.md]
 
 validation:
   anchors: warn

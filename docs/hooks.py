@@ -16,6 +16,8 @@ _OUTWARD = re.compile(r"\]\(\.\./([^)#]+)\)")
 def _page_of(name: str) -> str:
     """A file's text, or the names in a folder."""
     path = _ROOT / name
+    if path.suffix == ".md":
+        return path.read_text(encoding="utf-8")
     if path.is_dir():
         text = "\n".join(sorted(child.name for child in path.glob("[!._]*")))
     else:

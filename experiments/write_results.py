@@ -1,4 +1,4 @@
-"""Rewrites the tables of docs/results.md and docs/speed.md, and their plots, from stored results.
+"""Rewrites the tables of `PAGES`, and their curves, from stored results.
 
 It also rewrites the table of keys in docs/configs.md.
 
@@ -25,7 +25,8 @@ from widecaps_jax.studies.search import Search
 
 HERE = Path(__file__).parent
 DOCS = HERE.parent / "docs"
-PAGES = (DOCS / "results.md", DOCS / "speed.md")
+_FULL = (HERE / "results" / "README.md", protocol.STORED / "README.md")
+PAGES = (DOCS / "results.md", DOCS / "speed.md", *_FULL)
 _REPRODUCED = HERE / "results" / "published"
 _MEASURES = ("test_accuracy", "validation_accuracy")
 # The scores that answer each claim. Differences are of the last.
@@ -38,7 +39,6 @@ _CLAIMS = {
     "protocol_attacks": ("fgsm", "attacked"),
     "protocol_shots10": ("shots10",),
     "protocol_shots100": ("shots100",),
-    "protocol_shots": ("shots10", "shots100"),
 }
 _BLOCK = re.compile(r"<!-- (\w+) -->\n.*?<!-- end -->", re.DOTALL)
 
@@ -84,21 +84,38 @@ def _sweep_table(name: str) -> str:
 
 
 def _published_table() -> str:
-    """Every row, those that nobody has run too."""
+    """The rows that have been run, and a sentence on the others."""
     done = {row[grid.VARIANT]: row for row in rows_of("published") if row["status"] == results.DONE}
-    lines = [["Config", "Test %", "Published %", "Parameters", "Hardware"]]
-    for spec, figure in runpy.run_path(_definition("published"))["PUBLISHED"].items():
-        line = [spec, "not run", figure, "", ""]
-        if row := done.get(spec):
-            line[1] = f"{100 * float(row['test_accuracy']):.2f}"
-            line[3:] = f"{int(row['parameters']):,}", row["hardware"]
-        lines.append(line)
-    return typeset.markdown(lines)
+    figures = runpy.run_path(_definition("published"))["PUBLISHED"]
+    lines = [["Config", "Test %, and any 95% interval", "Published %", "Parameters", "Hardware"]]
+    for spec, row in done.items():
+        mean, *ends = (row[f"test_accuracy{end}"] for end in ("", "_low", "_high"))
+        interval = " to ".join(f"{100 * float(end):.1f}" for end in ends if end)
+        ours = f"{100 * float(mean):.2f}" + (f" ({interval})" if interval else "")
+        lines.append([spec, ours, figures[spec], f"{int(row['parameters']):,}", row["hardware"]])
+    others = ", ".join(f"`{spec}`" for spec in figures if spec not in done)
+    return typeset.markdown(lines) + (f"\nThese have not been run: {others}.\n" if others else "")
+
+
+def _gains_table() -> str:
+    """Of each claim, the gains over the matched CNNs without their intervals."""
+    stored, columns = comparison.Comparison.stored(), []
+    for keys in _CLAIMS.values():
+        columns.append({line[0]: line[len(keys) + 1] for line in stored.claim(keys)[1:]})
+    header = ["Router", *(comparison.SCORES[keys[-1]].title for keys in _CLAIMS.values())]
+    lines = [
+        [name, *(re.sub(r" \(.*\)", "", column.get(name) or "–") for column in columns)]
+        for name, (_, loss) in protocol.ROWS.items()
+        if loss
+    ]
+    return typeset.markdown([header, *lines])
 
 
 def _table(name: str) -> str:
     if name in _CLAIMS:
         return typeset.markdown(comparison.Comparison.stored().claim(_CLAIMS[name]))
+    if name == "protocol_gains":
+        return _gains_table()
     if name == "protocol_quick":
         return typeset.markdown(comparison.Comparison.stored().overview(keys=protocol.QUICK))
     if name == "protocol_costs":
@@ -123,13 +140,6 @@ def _curve(path: Path) -> Figure:
     return figure
 
 
-def _figure(name: str) -> Figure:
-    if name in _CLAIMS:
-        return comparison.Comparison.stored().plot(_CLAIMS[name])
-    curve = _REPRODUCED / f"{name}.csv"
-    return _curve(curve) if curve.exists() else summary.plot(rows_of(name), _measures(name))
-
-
 def with_current_keys(page: str) -> str:
     """docs/configs.md ends with its table of keys."""
     rule = "| Key | Default | Meaning |\n|---|---|---|\n"
@@ -148,8 +158,9 @@ def main() -> None:
     for path in PAGES:
         page = with_current_tables(path.read_text(encoding="utf-8"))
         path.write_text(page, encoding="utf-8")
-        for name in re.findall(r"images/([\w-]+)\.png", page):
-            (DOCS / "images" / f"{name}.png").write_bytes(plots.png(_figure(name)))
+        for name in re.findall(r"images/(curve-[\w-]+)\.png", page):
+            curve = _curve(_REPRODUCED / f"{name}.csv")
+            (DOCS / "images" / f"{name}.png").write_bytes(plots.png(curve))
 
 
 if __name__ == "__main__":
