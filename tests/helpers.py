@@ -52,11 +52,10 @@ def train_flags(data_path, workdir, changes=None):
 
 
 def start(arguments, devices=1, prefix=(), **environment):
-    """The command line, as a process of its own, and with XLA's optimiser on as a user has it."""
-    usual = {name: value for name, value in os.environ.items() if name != "XLA_FLAGS"}
+    """The command line, as a process of its own."""
     return subprocess.Popen(
         [*prefix, sys.executable, "-m", "widecaps_jax.main", *map(str, arguments)],
-        env={**usual, "JAX_NUM_CPU_DEVICES": str(devices), **environment},
+        env={**os.environ, "JAX_NUM_CPU_DEVICES": str(devices), **environment},
         cwd=ROOT,
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,

@@ -10,7 +10,7 @@ from tests.helpers import finish, start, stripes, train_flags
 
 
 def program(*arguments):
-    return finish(start(arguments))[0]
+    return finish(start(arguments, XLA_FLAGS=""))[0]  # With XLA's optimiser on.
 
 
 def test_classes(data_path, tmp_path):

@@ -60,7 +60,7 @@ def run(
     folder = Path(workdir).expanduser() / ("smoke" if smoke else "quick" if quick else "")
     row = {name: {**changes, "model.routing": router}}
     own = build.router_of(values.updated(values.default_config(), row[name]))
-    if own and conformance.has_couplings(own):
+    if own and not smoke and conformance.has_couplings(own):
         row[protocol.flat(name)] = row[name] | {"model.couplings": "flat"}
     tasks = protocol.QUICK if quick else protocol.WHOLE
     count = len(row) * len(protocol.QUICK_SEEDS if quick else protocol.SEEDS)
@@ -78,7 +78,7 @@ def run(
     for each in reversed(row):
         found = found.with_row(each, protocol.finished(folder, [each]), loss)
     legend = f"{name} is {router}. {comparison.METHOD}"
-    if len(row) == 1:
+    if len(row) == 1 and not smoke:
         legend += " It has no flat control, since it passes no couplings through routing.coupled."
     if smoke:
         legend += " The smoke row had a few steps on the bundled sample, and compares with nothing."

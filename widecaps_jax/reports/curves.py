@@ -63,7 +63,7 @@ def _calibration(found: Predictions) -> Figure:
     axis.hist(stated, bootstrap.BINS, range=(0, 1), weights=shares, color="0.87", rwidth=0.95)
     axis.plot([0, 1], [0, 1], ":", color="grey")
     frequency, mean = calibration.calibration_curve(
-        came_true, stated, pos_label=True, n_bins=bootstrap.BINS
+        came_true, stated, pos_label=True, n_bins=bootstrap.BINS, strategy="uniform"
     )
     axis.plot(mean, frequency, marker="o", markersize=4)
     axis.set_title("bars: the share of answers in each bin")
