@@ -31,7 +31,13 @@ _VARIANTS = {
         "augment.jitter": 0.0,
         "augment.colour": 0.0,
     },
-    "finetune": {"augment.flip": True, "augment.min_crop_area": 0.6},
+    "finetune": {
+        "augment.flip": True,
+        "augment.min_crop_area": 0.6,
+        # The best after pretraining, in the sweep of that name. From nothing, 0.1 was best.
+        "optimizer.learning_rate": 0.003,
+        "optimizer.adam_learning_rate": 0.003,
+    },
 }
 
 

@@ -10,6 +10,6 @@ widecaps --config=pretrain:masked --config.data.name=cifar10 --config.train.epoc
 
 CONFIG = "pretrain:finetune"
 FIXED = {"data.name": "cifar10", "data.shots": 100, "data.validation_limit": 2000}
-FIXED["train.evaluate_test"] = False
+FIXED |= {"train.evaluate_test": False, "optimizer.adam_learning_rate": 0.03}
 VARIANTS = {name: {"train.init_from": f"runs/try-{name}"} for name in ("vicreg", "masked")}
 OVER = {"optimizer.learning_rate": [0.003, 0.03]}
