@@ -99,8 +99,7 @@ class _Estimator(base.BaseEstimator):
             raise errors.UserError(
                 f"X has examples of {given.shape[1:]}, but was fitted on {self._stored_shape}."
             )
-        with _sharing(self.model_.config):
-            return self.model_.predict(given)
+        return self.model_.predict(given)
 
 
 class CapsuleClassifier(base.ClassifierMixin, _Estimator):

@@ -27,6 +27,12 @@ def batches_a_call(shape: tuple[int, ...], asked: int | None) -> int:
     return min(max(asked or _MOST_VALUES // math.prod(shape), 1), _MOST_BATCHES)
 
 
+def stacked(batches: list[Any], most: int) -> Any:
+    """For one call, which has room for `most`. The last batch fills the rest, and is never read."""
+    padded = batches + batches[-1:] * (most - len(batches))
+    return jax.tree.map(lambda *parts: np.stack(parts), *padded)
+
+
 def _hoisted(function: Callable[[Any], Any], like: Any) -> tuple[Callable[[Any], Any], Any]:
     """Computes now all that does not depend on the argument, such as a norm folded into a kernel.
 
@@ -81,9 +87,7 @@ def results(
 
     def started() -> Iterator[tuple[Any, int]]:
         while some := list(itertools.islice(batches, most)):
-            padded = some + some[-1:] * (most - len(some))  # Never read.
-            stacked = jax.tree.map(lambda *xs: np.stack(xs), *padded)
-            yield call(stacked, np.int32(len(some))), len(some)
+            yield call(stacked(some, most), np.int32(len(some))), len(some)
 
     # A call is fetched once the next has been started, which keeps the devices busy.
     for (pending, count), _ in itertools.pairwise(itertools.chain(started(), [(None, 0)])):

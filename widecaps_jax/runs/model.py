@@ -92,6 +92,7 @@ class Predictor:
         self.report = reports.of(self.task)
         in_float32 = values.updated(config, {"train.dtype": "float32"})
         self.network = info.network(in_float32, code, network)
+        self._programs = compiled.shared((_Programs, self.network), lambda: _Programs(self.network))
         self.variables = variables or {}
         self.temperature = self.task.temperature(config.loss.name, temperature)
         shapes = (info.image_shape, info.input_shape)
@@ -130,7 +131,7 @@ class Predictor:
     def quiet(self) -> Self:
         """The same model, for images that are meant to be unlike the training images."""
         twin = object.__new__(type(self))
-        vars(twin).update(vars(self), warns=False, _programs=self._programs)
+        vars(twin).update(vars(self), warns=False)
         return twin
 
     @property
@@ -164,10 +165,6 @@ class Predictor:
         """
         output: Any = self.network.apply(variables, self.info.normalized(pixels))
         return output
-
-    @functools.cached_property
-    def _programs(self) -> _Programs:
-        return compiled.shared((_Programs, self.network), lambda: _Programs(self.network))
 
     def levels(self, images: Any) -> Any:
         """Stored values, as the network's levels from 0 to 255."""

@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from widecaps_jax import devices
+from widecaps_jax import devices, inference
 from widecaps_jax.training.job import Job
 from widecaps_jax.training.steps import Metrics, Steps, TrainState
 
@@ -62,8 +62,7 @@ class Calls:
 
     def _inputs(self, steps: range, most: int) -> tuple[Any, ...]:
         each = list(map(self._batches.numbered_at if self._resident else self._batches.at, steps))
-        each += each[-1:] * (most - len(steps))  # Never read.
-        stacked = jax.tree.map(lambda *parts: np.stack(parts), *each)
+        stacked = inference.stacked(each, most)
         return devices.shard(stacked, axis=1), devices.replicate(np.int32(len(steps))), self._images
 
     def inputs(self, steps: range) -> tuple[Any, ...]:
