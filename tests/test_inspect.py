@@ -17,7 +17,7 @@ from tests.data.downloads import Download
 from widecaps_jax.analysis import sheet
 from widecaps_jax.config import default_config, updated
 from widecaps_jax.data import load_dataset, preview
-from widecaps_jax.data.scale import Scale, as_levels
+from widecaps_jax.data.scale import Scale, as_scaled
 
 
 def test_inspect_prints_the_reading_and_draws_it(tmp_path, cli):
@@ -91,7 +91,7 @@ def deep_run(tmp_path_factory):
 def test_a_run_stores_its_window_and_predicts_through_it(deep_run, cli, caplog):
     model, images = widecaps_jax.load(deep_run / "run"), deep(helpers.stripes(120, 0)[0])
     assert (model.info.window, model.image_shape) == ([-1000, 1040], (8, 8, 2))
-    expected = model.predict(as_levels((images[:9] + 1000) // 8))
+    expected = model.predict(as_scaled((images[:9] + 1000) // 8))
     np.testing.assert_allclose(model.predict(images[:9]), expected, atol=1e-5)
     out = cli("predict", f"--model={deep_run}/run", deep_run / "data/2.tif")[1]
     [row] = csv.DictReader(io.StringIO(out))

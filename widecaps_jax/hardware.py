@@ -8,6 +8,8 @@ from pathlib import Path
 import jax
 import numpy as np
 
+from widecaps_jax.units import counted
+
 
 def _cpu_field(name: str) -> str | None:
     cpuinfo = Path("/proc/cpuinfo")
@@ -37,7 +39,7 @@ def describe() -> str:
     """For the record of a measurement."""
     if jax.default_backend() != "cpu":
         return f"{jax.device_count()} × {jax.devices()[0].device_kind}"
-    return f"{_cpu_field('model name') or platform.machine()}, {cores()} core{'s' * (cores() != 1)}"
+    return f"{_cpu_field('model name') or platform.machine()}, {counted(cores(), 'core')}"
 
 
 def has_bfloat16() -> bool:

@@ -218,9 +218,8 @@ def main(arguments: list[str] | None = None) -> int:
         return 141
     except OSError as error:
         _drop_unwritten_output()
-        advice = " What was stored is whole: make room, and run this again." * files.lacks_room(
-            error
-        )
+        advice = " What was stored is whole: make room, and run this again."
+        advice = advice if files.lacks_room(error) else ""
         print(text.one_line(f"Error: {error}.{advice}"), file=sys.stderr)
         return errors.UserError.exit_status
 

@@ -51,8 +51,8 @@ class Model(Predictor):
         """What `explain` draws: a row for each example, with the evidence for its answer."""
         from widecaps_jax.analysis import explanation  # Matplotlib is slow to import.
 
-        levels = self.levels(images)
-        return explanation.draw(self, levels, [f"example {i}" for i in range(len(levels))], True)
+        scaled = self.levels(images)
+        return explanation.draw(self, scaled, [f"example {i}" for i in range(len(scaled))], True)
 
     def export(self, path: files.PathLike, half: bool = False) -> str:
         """Writes `.safetensors`, `.onnx`, or else StableHLO, and says what the file holds.

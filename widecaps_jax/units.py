@@ -16,3 +16,7 @@ def percent(share: float | None) -> str:
 
 def times(sides: Iterable[int]) -> str:
     return "×".join(map(str, sides))
+
+
+def counted(count: int, noun: str) -> str:
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"

@@ -2,38 +2,21 @@
 
 import os
 import shutil
-import subprocess
-import sys
 import tempfile
-import time
 from pathlib import Path
 from typing import Any
 
 from PIL import Image
 
+from experiments.benchmark.processes import PROGRAM, Timed, python
 from widecaps_jax.data import load_dataset, named
 from widecaps_jax.studies.typeset import markdown
 
 
-def _timed(cache: Path, *arguments: Any, until: str | None = None) -> tuple[float, int]:
-    """Seconds to the end or to a line of the log that starts with `until`; and peak bytes."""
+def _timed(cache: Path, *arguments: Any, until: str | None = None) -> Timed:
     environment = {k: v for k, v in os.environ.items() if k != "JAX_COMPILATION_CACHE_DIR"}
-    start, seconds = time.perf_counter(), None
-    command = [sys.executable, "-m", "widecaps_jax.main", *map(str, arguments)]
-    with subprocess.Popen(
-        command,
-        env={**environment, "WIDECAPS_CACHE": str(cache)},
-        stdout=subprocess.DEVNULL,
-        stderr=subprocess.PIPE,
-        text=True,
-    ) as process:
-        for line in process.stderr:
-            if until and seconds is None and line.startswith(until):
-                seconds = time.perf_counter() - start
-        _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        raise SystemExit(f"{arguments} failed: {line}")
-    return seconds or time.perf_counter() - start, usage.ru_maxrss * 1024
+    environment["WIDECAPS_CACHE"] = str(cache)
+    return python(*PROGRAM, *arguments, environment=environment, until=until)
 
 
 def run() -> None:
@@ -73,6 +56,6 @@ def run() -> None:
         ]
         lines = [
             [name, f"{seconds:.1f}", f"{peak / 1e6:.0f}" if "Predict" in name else ""]
-            for name, (seconds, peak) in rows
+            for name, (seconds, peak, _) in rows
         ]
         print("\n" + markdown([["Command", "Seconds", "Peak MB"], *lines]), flush=True)

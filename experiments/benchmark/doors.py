@@ -1,21 +1,16 @@
 """What users call, each against the least that it could cost."""
 
 import json
-import os
-import subprocess
-import sys
 import tempfile
-import time
 from pathlib import Path
-from typing import Any
 
 import nibabel
 import numpy as np
 from PIL import Image
 
+from experiments.benchmark.processes import PROGRAM, python
 from widecaps_jax.studies.typeset import markdown
 
-_PROGRAM = ("-m", "widecaps_jax.main")
 _FITS = """
 import time, numpy as np
 from widecaps_jax import CapsuleClassifier
@@ -34,19 +29,6 @@ sys.exit(main.main())
 """
 
 
-def _python(*arguments: Any) -> tuple[float, float, str]:
-    """Seconds, peak GB, and what it printed."""
-    start, command = time.perf_counter(), [sys.executable, *map(str, arguments)]
-    with tempfile.TemporaryFile("w+") as log:
-        with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=log, text=True) as process:
-            printed = process.stdout.read()
-            _, status, usage = os.wait4(process.pid, 0)
-        if status:
-            log.seek(0)
-            raise SystemExit(log.read())
-    return time.perf_counter() - start, usage.ru_maxrss / 2**20, printed
-
-
 def _noise(folder: Path, count: int) -> Path:
     folder.mkdir()
     for i, image in enumerate(np.random.default_rng(0).integers(0, 256, (count, 32, 32), "u1")):
@@ -55,24 +37,24 @@ def _noise(folder: Path, count: int) -> Path:
 
 
 def fit(root: Path, rounds: int) -> tuple[str, float, float]:
-    first, second = map(float, _python("-c", _FITS)[2].split())
+    first, second = map(float, python("-c", _FITS).printed.split())
     return "A second small fit, against the first (s)", second, first
 
 
 def start(root: Path, rounds: int) -> tuple[str, float, float]:
-    predict = (*_PROGRAM, "predict", "--model=pretrained:cifar10_cpu", _noise(root / "one", 1))
+    predict = (*PROGRAM, "predict", "--model=pretrained:cifar10_cpu", _noise(root / "one", 1))
     sides = (predict, ("-c", "import jax, flax.linen"))
-    seconds = [[_python(*side)[0] for side in sides] for _ in range(rounds + 1)][1:]
+    seconds = [[python(*side).seconds for side in sides] for _ in range(rounds + 1)][1:]
     return "predict of one image, against importing JAX and Flax (s)", *np.median(seconds, 0)
 
 
 def again(root: Path, rounds: int) -> tuple[str, float, float]:
     model = f"--workdir={root / 'shapes'}"
-    _python(*_PROGRAM, "--config=segment:sample", "--config.train.stop_after_steps=1", model)
-    predict = (*_PROGRAM, "predict", model)
-    _python(*predict, f"--out={root / 'warm'}", _noise(root / "few", 2))
+    python(*PROGRAM, "--config=segment:sample", "--config.train.stop_after_steps=1", model)
+    predict = (*PROGRAM, "predict", model)
+    python(*predict, f"--out={root / 'warm'}", _noise(root / "few", 2))
     many = _noise(root / "many", 3000)
-    first, second = (_python(*predict, f"--out={root / 'masks'}", many)[0] for _ in range(2))
+    first, second = (python(*predict, f"--out={root / 'masks'}", many).seconds for _ in range(2))
     return "predict of 3,000 masks into a folder again, against the first time (s)", second, first
 
 
@@ -86,7 +68,7 @@ def scan(root: Path, rounds: int) -> tuple[str, float, float]:
     names = dict(enumerate(("background", "Anterior", "Posterior")))
     (root / "ct" / "dataset.json").write_text(json.dumps({"labels": names}))
     flags = ("eval", "--model=pretrained:hippocampus", f"--data={root / 'ct'}")
-    peaks = (_python("-c", _EVAL, *flags, side)[1] for side in ("with", "without"))
+    peaks = (python("-c", _EVAL, *flags, side).peak_bytes / 2**30 for side in ("with", "without"))
     return "eval of a 512×512×300 scan, against no Hausdorff distance (GB)", *peaks
 
 

@@ -22,7 +22,7 @@ def layer_of(*batches):
 def test_figures_that_are_known_by_construction():
     quiet, loud = [[1, 0.01, 0.01]], [[1, 0.5, 0.01]]
     moving = layer_of((quiet, [[[1, 0, 0]]]), (loud * 2, [[[0, 1, 0]], [[0, 0, 1]]]))
-    found = [getattr(moving, name) for name in diagnosis.FIGURES]
+    found = [getattr(moving, name) for name in diagnosis.METRICS]
     assert found == pytest.approx([5 / 9, 1 / 3, 0, 1, 5], abs=1e-6) and not moving.is_idle
     assert moving.open_gates == pytest.approx(1 / 3)
     fixed = layer_of(*[(quiet, [[[0.33, 0.33, 0.34]]])] * 3)

@@ -12,7 +12,7 @@ from widecaps_jax.data import Split
 from widecaps_jax.reports import class_tables as scores
 from widecaps_jax.reports import curves as score_plots
 from widecaps_jax.tasks.classification import bootstrap, evaluation
-from widecaps_jax.tasks.classification.predictions import Predictions
+from widecaps_jax.tasks.classification.predictions import Predictions, columns_of
 
 
 def drawn(classes, several=False, count=90, groups=None):
@@ -22,14 +22,15 @@ def drawn(classes, several=False, count=90, groups=None):
     marks = labels if several else np.eye(classes)[labels]
     logits = (rng.normal(size=marks.shape) + 1.5 * marks - 0.7).round() + 0.01 * np.arange(classes)
     split = Split(np.zeros((count, 1, 1, 1)), labels, groups=groups)
-    return Predictions.of([logits], split, [*"abcde"][:classes])
+    columns = columns_of([logits], split.labels, True)
+    return Predictions([*"abcde"][:classes], **columns, names=split.names, groups=split.groups)
 
 
 def by_scikit_learn(found):
     y, said, p = found.labels, found.predicted, found.probabilities
-    truth, binary = found.marks(y), len(found.class_names) == 2 and not found.multilabel
+    truth, binary = found.multi_hot(y), len(found.class_names) == 2 and not found.multilabel
     recall = metrics.recall_score(y, said, average=None)
-    specificity = metrics.recall_score(~truth, ~found.marks(said), average=None)
+    specificity = metrics.recall_score(~truth, ~found.multi_hot(said), average=None)
     return {
         "accuracy": metrics.accuracy_score(y, said),
         "balanced_accuracy": (recall + specificity).mean() / 2
@@ -76,7 +77,7 @@ def test_a_resample_of_groups_scores_as_the_repeated_images_do(kind):
     expected = evaluation.score(
         Predictions(found.class_names, *(x[rows] for x in arrays)), None, False
     )
-    for name, values in bootstrap.Resampler(found).figures(counts.astype(float)).items():
+    for name, values in bootstrap.Resampler(found).metrics(counts.astype(float)).items():
         wanted = expected[name] if values.ndim == 1 else [c[name] for c in expected["classes"]]
         np.testing.assert_allclose(values[0], wanted, atol=1e-12, err_msg=name)
 
@@ -153,14 +154,14 @@ def test_a_class_without_images_has_no_figures_and_spoils_no_mean():
     pairs = [(c["precision"], c["recall"]) for c in scored["classes"]]
     assert pairs == [(1, 1 / 3), (1 / 3, 1), (None, None)]
     assert scored["auc"] == pytest.approx(2 / 3) == scored["balanced_accuracy"]
-    assert scores.commonest_confusions(scored) == [("a", "b", 2)]
+    assert scored["confusions"] == [[0, 1, 2]]
 
 
 def test_very_many_classes_need_no_square_matrix():
     labels, said = np.array([7, 7, 9, 3]), np.array([19_999, 19_999, 2, 3])
     scored = evaluation.score(Predictions([*map(str, range(20_000))], labels, said, None, labels))
     assert scored["accuracy"] == 0.25 and scored["confusion"] is None
-    assert scores.commonest_confusions(scored) == [("7", "19999", 2), ("9", "2", 1)]
+    assert scores.confusions(scored)[1:] == [["7", "19999", "2"], ["9", "2", "1"]]
 
 
 def test_result_and_eval_agree_with_the_saved_predictions(cli, trained, tmp_path):

@@ -101,7 +101,7 @@ def test_doubtful_values_are_a_question_whose_first_answer_has_the_background_fi
     first, *others = advice(refusal(write(tmp_path, encode=encode), target="mask"))
     whole = masks_of(tmp_path, **first).pooled()
     for scan, mask in zip(whole.images[:], whole.labels, strict=True):
-        assert np.mean(scan.levels[..., 0] // 90 == mask) > 0.97
+        assert np.mean(scan.scaled[..., 0] // 90 == mask) > 0.97
     assert all(masks_of(tmp_path, **option).class_names for option in others)
 
 
@@ -112,7 +112,7 @@ def test_a_number_for_each_object_is_a_question(tmp_path):
     options = advice(refusal(write(tmp_path, encode=numbered), target="mask"))
     assert {"mask_values": "nonzero"} in options
     whole = masks_of(tmp_path, mask_values="nonzero").pooled()
-    assert np.mean(whole.labels[0] == (whole.images[0].levels[..., 0] >= 90)) > 0.99
+    assert np.mean(whole.labels[0] == (whole.images[0].scaled[..., 0] >= 90)) > 0.99
 
 
 @pytest.mark.parametrize("colour", [0, 255])
@@ -121,7 +121,7 @@ def test_what_is_transparent_is_background(colour, tmp_path):
         return Image.fromarray(np.uint8([[255, 9, 9, 0], [colour, 0, 0, 255]])[np.sign(mask)])
 
     whole = masks_of(write(tmp_path, encode=drawn)).pooled()
-    np.testing.assert_array_equal(whole.labels[0], whole.images[0].levels[..., 0] >= 90)
+    np.testing.assert_array_equal(whole.labels[0], whole.images[0].scaled[..., 0] >= 90)
 
 
 def test_minus_one_is_unlabelled(tmp_path):

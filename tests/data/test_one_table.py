@@ -53,7 +53,7 @@ def as_files(root, x, columns, masks):
 
 def content(dataset):
     def plain(items):
-        return [np.asarray(getattr(item, "levels", item)).tolist() for item in items[:]]
+        return [np.asarray(getattr(item, "scaled", item)).tolist() for item in items[:]]
 
     splits = {
         name: (plain(s.images), plain(s.labels), None if s.groups is None else list(s.groups))

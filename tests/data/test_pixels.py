@@ -34,7 +34,7 @@ def files(root, write, suffix, data=w.GREY):
     return root
 
 
-def assert_levels(dataset, data=w.GREY, within=0):
+def assert_scaled(dataset, data=w.GREY, within=0):
     for split, (images, _) in data.items():
         np.testing.assert_allclose(np.rint(dataset.splits[split].images), images, atol=within)
 
@@ -49,9 +49,9 @@ def dicom(path, values, kind="MONOCHROME2", **tags):
 
 @pytest.mark.parametrize("kind", DEEP)
 def test_deep_arrays_and_files_keep_all_their_levels(kind, tmp_path):
-    assert_levels(load_dataset(w.npz(tmp_path, w.GREY, images=DEEP[kind])))
+    assert_scaled(load_dataset(w.npz(tmp_path, w.GREY, images=DEEP[kind])))
     root = files(tmp_path / "tiff", lambda p, x: tifffile.imwrite(p, DEEP[kind](x[..., 0])), ".tif")
-    assert_levels(load_dataset(root))
+    assert_scaled(load_dataset(root))
     assert load_dataset(root).scale == load_dataset(tmp_path / "data.npz").scale
 
 
@@ -61,7 +61,7 @@ def test_one_stray_pixel_does_not_decide_the_range(white, stray, tmp_path):
     data["train"][0][0, 0, 0] = stray
     expected = {split: (x.copy(), y) for split, (x, y) in w.GREY.items()}
     expected["train"][0][0, 0, 0] = 255
-    assert_levels(load_dataset(w.npz(tmp_path, data)), expected)
+    assert_scaled(load_dataset(w.npz(tmp_path, data)), expected)
 
 
 def test_only_training_images_decide_the_range(tmp_path):
@@ -76,7 +76,7 @@ def test_only_training_images_decide_the_range(tmp_path):
 @pytest.mark.parametrize("write", [w.npz, w.folder])
 def test_a_window_applies_to_8_bits_too(write, tmp_path):
     expected = {s: ((x.astype(int) * 3 - 300).clip(0, 255), y) for s, (x, y) in w.GREY.items()}
-    assert_levels(load_dataset(write(tmp_path, w.GREY), window=(100, 185)), expected)
+    assert_scaled(load_dataset(write(tmp_path, w.GREY), window=(100, 185)), expected)
 
 
 @pytest.mark.parametrize("bands", [2, 4, 13])
@@ -84,14 +84,14 @@ def test_any_number_of_bands(bands, tmp_path):
     data = {s: (np.tile(x, 5)[..., :bands], y) for s, (x, y) in w.COLOUR.items()}
     first = {s: (np.moveaxis(x, -1, 1), y) for s, (x, y) in data.items()}
     for arrays in (data, first):
-        assert_levels(load_dataset(w.npz(tmp_path, arrays)), data)
+        assert_scaled(load_dataset(w.npz(tmp_path, arrays)), data)
     assert load_dataset(tmp_path, image_size=9).image_shape == (9, 9, bands)
     for layout, arrays in (("contig", data), ("separate", first)):
 
         def write(path, x, layout=layout):
             tifffile.imwrite(path, x * np.uint16(9), photometric="minisblack", planarconfig=layout)
 
-        assert_levels(load_dataset(files(tmp_path / layout, write, ".tif", arrays)), data)
+        assert_scaled(load_dataset(files(tmp_path / layout, write, ".tif", arrays)), data)
 
 
 def test_deep_colour_in_tiff_and_png(tmp_path):
@@ -109,7 +109,7 @@ def test_deep_colour_in_tiff_and_png(tmp_path):
         (".png", png),
         (".tif", lambda p, x: tifffile.imwrite(p, x * np.uint16(4))),
     ):
-        assert_levels(load_dataset(files(tmp_path / suffix[1:], write, suffix, w.COLOUR)), w.COLOUR)
+        assert_scaled(load_dataset(files(tmp_path / suffix[1:], write, suffix, w.COLOUR)), w.COLOUR)
 
 
 def test_dicom_is_rescaled_and_monochrome1_is_inverted(tmp_path):
@@ -123,7 +123,7 @@ def test_dicom_is_rescaled_and_monochrome1_is_inverted(tmp_path):
             dicom(path, 4095 - values, "MONOCHROME1", RescaleSlope=1, RescaleIntercept=-1024)
 
     dataset = load_dataset(files(tmp_path, write, ""))
-    assert_levels(dataset)
+    assert_scaled(dataset)
     assert dataset.scale.window == (-1024, 1016)
 
 
@@ -180,9 +180,9 @@ def test_a_file_is_predicted_on_in_the_window_of_training(tmp_path):
 def test_floats_are_neither_rounded_nor_darkened_by_a_few_above_one():
     x = np.linspace(0, 1, 128).reshape(2, 8, 8, 1)
     for given, expected in ((x, x * 255), (x * 1.02, x * 260.1), (x * 255, x * 255)):
-        found = inputs.levels(given, inputs.Intake([(8, 8, 1)], Scale()))
+        found = inputs.scaled(given, inputs.Intake([(8, 8, 1)], Scale()))
         np.testing.assert_allclose(found, expected.clip(0, 255), atol=1e-3)
-    grey = inputs.levels(np.full((1, 5, 5, 3), 0.101), inputs.Intake([(8, 8, 1)], Scale()))
+    grey = inputs.scaled(np.full((1, 5, 5, 3), 0.101), inputs.Intake([(8, 8, 1)], Scale()))
     np.testing.assert_allclose(grey, np.full((1, 8, 8, 1), 25.755), atol=1e-3)
 
 

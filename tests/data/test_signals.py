@@ -79,8 +79,8 @@ def test_each_form_gives_the_signals_at_their_own_lengths(form, tmp_path):
     whole = dataset.pooled()
     assert len(whole) == 20 and dataset.class_names == ["a", "b"] and dataset.noun == "signals"
     for scan, label in zip(whole.images[:], whole.labels, strict=True):
-        i = (len(scan.levels) - 40) // 3
-        np.testing.assert_allclose(dataset.scale.values(scan.levels), SIGNALS[i], atol=1e-4)
+        i = (len(scan.scaled) - 40) // 3
+        np.testing.assert_allclose(dataset.scale.values(scan.scaled), SIGNALS[i], atol=1e-4)
         assert label == i % 2
 
 

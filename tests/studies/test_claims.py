@@ -68,7 +68,7 @@ def test_a_row_is_set_against_the_control_with_its_loss():
         return {task: rows if task == "upright" else [] for task in protocol.TASKS}
 
     ours = comparison.Comparison(runs(**{"CNN": 0.5, "CNN, margin": 0.7, "uniform": 0.6}), {})
-    *_, control, uniform = ours.with_row("new", runs(new=0.8), "margin").overview("new")
+    *_, control, uniform = ours.with_rows(["new"], runs(new=0.8), "margin").overview("new")
     assert control[1].startswith("+10.01") and uniform[1].startswith("+20.02")
 
 

@@ -99,7 +99,7 @@ def test_masks_find_their_images(image_name, mask_name, tmp_path):
     whole = load_dataset(write(tmp_path, image_name, mask_name), target="mask").pooled()
     assert len(whole) == 6
     for scan, mask in zip(whole.images[:], whole.labels, strict=True):
-        np.testing.assert_array_equal(scan.levels[..., 0] // 90, mask)
+        np.testing.assert_array_equal(scan.scaled[..., 0] // 90, mask)
 
 
 @pytest.mark.parametrize(
@@ -124,7 +124,7 @@ def test_masks_find_their_images(image_name, mask_name, tmp_path):
 def test_masks_may_be_stored_in_any_usual_way(encode, classes, second, tmp_path):
     dataset = load_dataset(write(tmp_path, encode=encode), target="mask")
     assert dataset.class_names == classes
-    image, mask = dataset.test.images[0].levels[..., 0], dataset.test.labels[0]
+    image, mask = dataset.test.images[0].scaled[..., 0], dataset.test.labels[0]
     np.testing.assert_array_equal(mask, np.array([0, 1, second])[image // 90])
 
 
@@ -155,7 +155,7 @@ def test_a_lone_cube_is_split_into_blocks_that_share_no_pixel(tmp_path):
     dataset, info = datasets.load_for(config_for(tmp_path, {"data.window": (0, 6000)}))
     assert dataset.class_names == ["1", "2", "3"] and info.input_shape == (8, 8, 30)
     seen = [
-        np.concatenate([x.levels[..., 0].ravel() for x in s.images])
+        np.concatenate([x.scaled[..., 0].ravel() for x in s.images])
         for s in dataset.splits.values()
     ]
     assert len(np.unique(np.concatenate(seen))) == sum(map(len, seen)) == labels.size

@@ -115,17 +115,17 @@ def test_an_examples_input_depends_on_neither_its_type_nor_its_batch(tmp_path):
     np.savez(tmp_path / "a.npz", x=counts, y=rates)
     dataset = load_dataset(tmp_path, target="number")
     intake = inputs.Intake([dataset.image_shape], dataset.scale)
-    expected = inputs.levels(counts, intake)[:1]
+    expected = inputs.scaled(counts, intake)[:1]
     for dtype in ("u1", "u2", "f4"):
-        np.testing.assert_allclose(inputs.levels(counts[:1].astype(dtype), intake), expected)
+        np.testing.assert_allclose(inputs.scaled(counts[:1].astype(dtype), intake), expected)
 
 
 def test_volumes_of_many_levels_are_a_question(tmp_path):
-    levels = np.geomspace(1, 1000, 30)
+    scaled = np.geomspace(1, 1000, 30)
     np.savez(
         tmp_path / "a.npz",
-        x=levels[:, None, None, None] * (9 + helpers.normal(30, 6, 6, 6)),
-        y=levels,
+        x=scaled[:, None, None, None] * (9 + helpers.normal(30, 6, 6, 6)),
+        y=scaled,
     )
     own, shared = refusal(tmp_path, target="number").options
     whole = load_dataset(tmp_path, target="number", **shared).pooled()

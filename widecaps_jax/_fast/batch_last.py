@@ -60,9 +60,7 @@ def attention_pool(
     attention = images = x.astype(dtype).transpose(2, 1, 3, 0)
     for layer, activation in zip(layers, activations, strict=True):
         attention = activation(_layer(attention.astype(dtype), layer, train))
-    grouped, total = (
-        attention.reshape(len(images), -1, *images.shape[1:]),
-        attention.sum(1) + LEAST_TOTAL,
-    )
+    grouped = attention.reshape(len(images), -1, *images.shape[1:])
+    total = attention.sum(1) + LEAST_TOTAL
     mean = jnp.sum(grouped * images[:, None], 2).reshape(total.shape) / total
     return Pooled(*(y.transpose(2, 0, 1) for y in (mean, total, attention.mean(2))))

@@ -87,10 +87,8 @@ def _dense(kernels: str, x: Array, weights: Array, norm: Callable, train: bool) 
     count, area, _, outputs = weights.shape
     links = taps(math.isqrt(pixels), math.isqrt(area))
     dense = jnp.einsum("gntio,tpq->gipnoq", weights.reshape(groups, -1, *weights.shape[1:]), links)
-    flat, dense = (
-        x.reshape(batch, groups, inputs * pixels),
-        dense.reshape(groups, inputs * pixels, -1),
-    )
+    flat = x.reshape(batch, groups, inputs * pixels)
+    dense = dense.reshape(groups, inputs * pixels, -1)
     y = grouped_product(flat, dense)
 
     # Rows of the batch take the place of pixels, in a few blocks that threads can share.

@@ -18,7 +18,7 @@ from widecaps_jax import errors, layers
 from widecaps_jax.analysis import adversaries
 from widecaps_jax.analysis.adversaries import Victim
 from widecaps_jax.data import Split
-from widecaps_jax.data.scale import as_levels
+from widecaps_jax.data.scale import as_scaled
 from widecaps_jax.log import log
 from widecaps_jax.runs.model import Predictor
 
@@ -35,10 +35,8 @@ class _Substitute(nn.Module):
 
     @nn.compact
     def __call__(self, x: Array) -> Array:
-        for width, stride in [(16, 2)] * (max(x.shape[1:3]) // 32).bit_length() + [
-            (16, 1),
-            (32, 2),
-        ]:
+        halvings = (max(x.shape[1:3]) // 32).bit_length()
+        for width, stride in [*[(16, 2)] * halvings, (16, 1), (32, 2)]:
             x = nn.relu(layers.Conv(width, 3, stride, norm=False)(x))
         return nn.Dense(self.classes)(x.reshape(len(x), -1))
 
@@ -46,7 +44,7 @@ class _Substitute(nn.Module):
 def _substitute_for(model: Predictor, images: np.ndarray) -> Logits:
     """A small plain network that has learned the model's answers, and has none of its gradients."""
     network, optimizer = _Substitute(len(model.class_names)), optax.adam(0.003)
-    answers = model.logits(as_levels(images)).argmax(-1)
+    answers = model.logits(as_scaled(images)).argmax(-1)
 
     def logits(params: Any, pixels: Array) -> Any:
         return network.apply(params, model.info.normalized(pixels))
@@ -85,7 +83,7 @@ class Attacker:
             _logits_of(source) if source else _substitute_for(model, self._images)
         )
         self._wrong_classes = len(model.class_names) - 1
-        self._clean = model.logits(as_levels(self._images)).argmax(-1) == self._labels
+        self._clean = model.logits(as_scaled(self._images)).argmax(-1) == self._labels
 
     def _survivors(self, standing: np.ndarray, search: Search) -> np.ndarray:
         """Of the images that are still `standing`, those that stay right. No other is attacked."""

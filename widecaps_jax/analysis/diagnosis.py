@@ -21,7 +21,7 @@ from widecaps_jax.runs.model import Predictor, with_layers
 FORMAT_VERSION = 1
 _ACTIVE, _DEAD, _EVEN = 0.1, 0.05, 0.99
 _MOST_NODES, _MOST_VALUES = 72, 2**22
-FIGURES = ("active_share", "dead_share", "coupling_entropy", "coupling_variation", "gradient_norm")
+METRICS = ("active_share", "dead_share", "coupling_entropy", "coupling_variation", "gradient_norm")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -64,7 +64,7 @@ class Diagnosis:
     layers: dict[str, Layer]
 
     def summary(self) -> dict[str, Any]:
-        names = ("capsules", *FIGURES, "open_gates")
+        names = ("capsules", *METRICS, "open_gates")
         layers = {k: {name: getattr(x, name) for name in names} for k, x in self.layers.items()}
         return {"examples": self.examples, "layers": layers}
 
@@ -73,16 +73,8 @@ class Diagnosis:
             return "–" if value is None else format(value, form)
 
         forms = (",", ".1%", ".1%", ".3f", ".3f", ".3g", ".1%")
-        header = [
-            "Layer",
-            "Capsules",
-            "Active",
-            "Dead",
-            "Entropy",
-            "Variation",
-            "Gradient",
-            "Open gates",
-        ]
+        header = ["Layer", "Capsules", "Active", "Dead"]
+        header += ["Entropy", "Variation", "Gradient", "Open gates"]
         rows = self.summary()["layers"].items()
         return [header, *([name, *map(cell, x.values(), forms)] for name, x in rows)]
 
@@ -103,16 +95,16 @@ class Diagnosis:
 
 def _of_batch(model: Predictor, names: list[str]) -> Any:
     """A program that gives a batch's activations and couplings, and each layer's gradient."""
-    network, info, paths = model.network, model.info, [tuple(name.split("/")) for name in names]
+    network, paths = model.network, [tuple(name.split("/")) for name in names]
 
-    def program(given: variables.Variables, images: Array, weights: Array) -> Any:
+    def program(given: variables.Variables, normalized: Array, weights: Array) -> Any:
         params = traverse_util.flatten_dict(given["params"])
 
         def top_logit(own: dict[str, dict]) -> Any:
             merged = params | {path: x for layer in own.values() for path, x in layer.items()}
             changed = given | {"params": traverse_util.unflatten_dict(merged)}
-            output = with_layers(network, changed, info.normalized(images / 255))
-            tops = output.classes.logit.max(-1).reshape(len(images), -1).mean(1)
+            output = with_layers(network, changed, normalized)
+            tops = output.classes.logit.max(-1).reshape(len(weights), -1).mean(1)
             found = {
                 k: (x.activation, getattr(x, "coupling", None)) for k, x in output.layers.items()
             }
@@ -124,8 +116,7 @@ def _of_batch(model: Predictor, names: list[str]) -> Any:
         }
         return jax.grad(top_logit, has_aux=True)(own)
 
-    key = (_of_batch, network, tuple(info.mean), tuple(info.std))
-    return compiled.shared(key, lambda: jax.jit(program))
+    return compiled.shared((_of_batch, network), lambda: jax.jit(program))
 
 
 class _Sums:
@@ -142,10 +133,8 @@ class _Sums:
             sizes = np.abs(coupling) + 1e-12
             shares = sizes / sizes.sum(-1, keepdims=True)
         self.first = self.first or (activation[0], None if shares is None else shares[0])
-        self.count, self.peak = (
-            self.count + len(activation),
-            np.maximum(self.peak, activation.max(0)),
-        )
+        self.count = self.count + len(activation)
+        self.peak = np.maximum(self.peak, activation.max(0))
         each = {"activation": activation, "active": activation >= _ACTIVE}
         if coupling is not None and shares is not None:
             self.is_binary &= bool(((coupling == 0) | (coupling == 1)).all())
@@ -189,24 +178,26 @@ def _tree(activation: np.ndarray, shares: np.ndarray | None, below: int) -> dict
     return {"nodes": nodes[:_MOST_NODES].tolist(), "edges": edges, "count": len(nodes)}
 
 
-def _batches(model: Predictor, levels: Any, size: int) -> Iterator[tuple[np.ndarray, int]]:
-    for inputs in model.task.inputs_of(model.info.framed(levels), model.info.input_shape):
+def _batches(model: Predictor, scaled: Any, size: int) -> Iterator[tuple[np.ndarray, int]]:
+    for inputs in model.task.inputs_of(model.info.framed(scaled), model.info.input_shape):
         for i, batch in enumerate(batches.padded(inputs, size)):
             yield batch, min(len(inputs) - i * size, size)
 
 
-def of(model: Predictor, levels: Any) -> Diagnosis:
+def of(model: Predictor, scaled: Any) -> Diagnosis:
     """Over all of these examples. A network without capsule layers has no `layers`."""
     one = jax.ShapeDtypeStruct((1, *model.info.input_shape), jnp.float32)
     shapes = jax.eval_shape(lambda *x: with_layers(model.network, *x), model.variables, one)
-    if not shapes.layers or not len(levels):
-        return Diagnosis(len(levels), 0, {})
+    if not shapes.layers or not len(scaled):
+        return Diagnosis(len(scaled), 0, {})
     values = sum(x.size for x in jax.tree.leaves(shapes.layers))
     size = int(np.clip(_MOST_VALUES // values, 1, model.batch_size))
     program, sums = _of_batch(model, [*shapes.layers]), {name: _Sums() for name in shapes.layers}
-    for batch, count in _batches(model, levels, size):
+    mean, std = (np.array(x, np.float32) for x in (model.info.mean, model.info.std))
+    for batch, count in _batches(model, scaled, size):
         weights = (np.arange(size) < count).astype(np.float32)
-        gradients, found = jax.device_get(program(model.variables, batch, weights))
+        normalized = (batch / np.float32(255) - mean) / std
+        gradients, found = jax.device_get(program(model.variables, normalized, weights))
         for name, own in sums.items():
             activation, coupling = jax.tree.map(lambda x, n=count: x[:n], found[name])
             own.add(activation, coupling, gradients[name])
@@ -214,4 +205,4 @@ def of(model: Predictor, levels: Any) -> Diagnosis:
     for name, own in sums.items():
         layers[name] = own.layer(below)
         below = layers[name].trees[0]["count"]
-    return Diagnosis(len(levels), own.count, layers)
+    return Diagnosis(len(scaled), own.count, layers)

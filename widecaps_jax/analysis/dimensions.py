@@ -5,16 +5,16 @@ from matplotlib.figure import Figure
 
 from widecaps_jax import plots
 from widecaps_jax.data import preview
-from widecaps_jax.data.scale import as_levels
+from widecaps_jax.data.scale import as_scaled
 from widecaps_jax.runs.model import Predictor
 
 AMOUNTS = np.linspace(-0.25, 0.25, 11)
 
 
 def reconstructions(model: Predictor, example: np.ndarray) -> tuple[int, np.ndarray]:
-    """The predicted class, and levels `[dimensions, amounts, ...]` from its changed poses."""
+    """The predicted class, and images `[dimensions, amounts, ...]` from its changed poses."""
     model.require_decoder()
-    classes = model.capsules(as_levels(example[None])).classes
+    classes = model.capsules(as_scaled(example[None])).classes
     pose, label = classes.pose[0], int(classes.logit[0].argmax())
     changes = np.eye(pose.shape[-1])[:, None, None] * AMOUNTS[:, None, None]
     poses = (pose + changes).reshape(-1, *pose.shape)

@@ -171,14 +171,14 @@ def scores_of(
 
 
 def scores_of_arrays(model: Predictor, images: Any, labels: Any, groups: Any) -> Scores:
-    levels, labels = model.task.levels(images, model.intake), model.task.given(labels)
-    if not len(levels) == len(labels) == len(labels if groups is None else groups) > 0:
-        raise errors.UserError(f"{len(levels):,} examples need as many labels, and groups if any.")
+    scaled, labels = model.task.scaled(images, model.intake), model.task.given(labels)
+    if not len(scaled) == len(labels) == len(labels if groups is None else groups) > 0:
+        raise errors.UserError(f"{len(scaled):,} examples need as many labels, and groups if any.")
     groups = None if groups is None else np.asarray(groups).astype(str).astype(object)
-    each = (np.asarray(getattr(x, "levels", x)) for x in levels[:])
+    each = (np.asarray(getattr(x, "scaled", x)) for x in scaled[:])
     kept = (np.rint(x) if model.info.scale.dtype == np.uint8 else x for x in each)
     content = hashes.of_bytes(np.ascontiguousarray(x, model.info.scale.dtype) for x in kept)
-    split = Split(levels, labels, groups=groups, hashes=np.stack([content, content], 1))
+    split = Split(scaled, labels, groups=groups, hashes=np.stack([content, content], 1))
     with caveats() as warnings:
         lineage = Lineage.of(model.config, model.info)
         chosen = seen.screened(split, lineage.listed, model.config, model.config.data.score_seen)

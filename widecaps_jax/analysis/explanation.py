@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 
 from widecaps_jax import errors, plots
 from widecaps_jax.data import preview
-from widecaps_jax.data.scale import as_levels
+from widecaps_jax.data.scale import as_scaled
 from widecaps_jax.layers import Output
 from widecaps_jax.models import WideCaps
 from widecaps_jax.models.task_network import cropped
@@ -62,7 +62,7 @@ def _bands(size: int, cells: int) -> np.ndarray:
 
 
 def occlusion(model: Predictor, image: np.ndarray, outputs: Sequence[int]) -> np.ndarray:
-    """`[*cells, outputs]`: how much each output falls when a cell of these levels is hidden.
+    """`[*cells, outputs]`: how much each output falls when a cell of a scaled image is hidden.
 
     For a class, that is its log-odds. As in Zeiler and Fergus (2014), a window slides over the
     example. It covers two cells along each axis, in the median of an image's edge or of a whole
@@ -147,7 +147,7 @@ def _of_pictures(pictures: Sequence[np.ndarray], titles: list[str]) -> Figure:
 
 @plots.styled
 def draw(model: Predictor, images: np.ndarray, titles: list[str], shares: bool = False) -> Figure:
-    """A row for each example of these levels: itself, and a map for each answer that is explained.
+    """A row for each scaled example: itself, and a map for each answer that is explained.
 
     With `shares`, an additive model's row goes on with its capsules' shares of those logits. A
     target whose answer is a picture already shows that.
@@ -156,16 +156,16 @@ def draw(model: Predictor, images: np.ndarray, titles: list[str], shares: bool =
     if drawn := model.report.drawn(model.forward, images):
         return _of_pictures(drawn[0], [f"{plots.short(title)}\n{drawn[1]}" for title in titles])
     if images.dtype == object:
-        if len({len(scan.levels) for scan in images}) > 1:
+        if len({len(scan.scaled) for scan in images}) > 1:
             raise errors.UserError("These signals differ in length. Explain them one by one.")
-        images = np.stack([scan.levels for scan in images])
+        images = np.stack([scan.scaled for scan in images])
     images = np.asarray(model.info.framed(images))
-    logits = model.logits(as_levels(images))
+    logits = model.logits(as_scaled(images))
     if images.ndim == 3:
         return _of_signals(model, images, titles, logits)
     captions, meaning = model.report.explained(logits, model.temperature is not None)
     is_added = shares and is_additive(model)
-    added = contributions(model, model.capsules(as_levels(images))) if is_added else None
+    added = contributions(model, model.capsules(as_scaled(images))) if is_added else None
     shown, kinds, wide = len(captions[0]), 1 + is_added, 1 if images.ndim == 4 else 1.8
     size = wide * (1.8 + kinds * (0.6 + 2 * shown)), 2.15 * len(images)
     figure = Figure(figsize=size, layout="constrained")

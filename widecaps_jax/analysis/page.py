@@ -13,7 +13,7 @@ from widecaps_jax.data import preview
 
 
 def _address(picture: Figure | bytes | np.ndarray) -> str:
-    """A plot, a PNG, or an example's levels, as what goes in `src`."""
+    """A plot, a PNG, or a scaled example, as what goes in `src`."""
     if isinstance(picture, Figure | bytes):
         png = picture if isinstance(picture, bytes) else plots.png(picture)
     else:

@@ -44,10 +44,10 @@ def draw(shown: preview.Preview, class_names: Sequence[str], scale: Scale) -> Fi
     axis.set_facecolor("#dfe6ee")  # So that a white image has an edge.
     axis.tick_params(length=0)
     axis.spines[:].set_visible(False)
-    caption = "Before augmentation" + "; the middle slices" * (shown.images.ndim == 5)
+    caption = "Before augmentation"
+    caption += "; the middle slices" if shown.images.ndim == 5 else ""
     caption += "" if bands in (1, 3) or shown.images.ndim == 3 else "; a tile for each band"
-    caption += f"; {len(classes)} of {len(class_names):,} classes" * (
-        len(classes) < len(class_names)
-    )
+    if len(classes) < len(class_names):
+        caption += f"; {len(classes)} of {len(class_names):,} classes"
     figure.supxlabel(caption, fontsize=9)
     return figure

@@ -24,10 +24,8 @@ def config_from(spec: str, overrides: Mapping[str, str] | None) -> ConfigDict:
     if Path(spec, "config.json").is_file():
         from widecaps_jax.runs.loading import config_of
 
-        config = values.updated(config_of(spec), changes)
-    else:
-        config = values.updated(load_config(spec), changes)
-    return config
+        return values.updated(config_of(spec), changes)
+    return values.updated(load_config(spec), changes)
 
 
 def examples_in(

@@ -74,9 +74,8 @@ def run(
     mine = list(cells)[sweep.part_of(shard, folder)]
     failures = _train({task: cells[task] for task in mine}, folder, smoke)
 
-    runs, found = protocol.finished(folder, list(row)), comparison.Comparison.stored()
-    for each in reversed(row):
-        found = found.with_row(each, protocol.finished(folder, [each]), loss)
+    runs = protocol.finished(folder, list(row))
+    found = comparison.Comparison.stored().with_rows(list(row), runs, loss)
     legend = f"{name} is {router}. {comparison.METHOD}"
     if len(row) == 1 and not smoke:
         legend += " It has no flat control, since it passes no couplings through routing.coupled."

@@ -20,6 +20,6 @@ def run(
     names = list(common.examples_in(trained, paths))
     if len(names) != 1:
         raise errors.UserError(f"The picture is of one example, not of {len(names):,}.")
-    levels = trained.of_one_size(trained.report.files_as_levels(names, trained.intake))
-    files.write_output(Path(out), encoded(dimensions.draw(trained, levels[0])))
+    scaled = trained.of_one_size(trained.report.read_examples(names, trained.intake))
+    files.write_output(Path(out), encoded(dimensions.draw(trained, scaled[0])))
     print(text.one_line(out))

@@ -16,8 +16,8 @@ def run(
     trained = load(model, routing=routing, trust_code=trust_code)
     found = list(common.examples_in(trained, paths))
     explanation.check_count(len(found))
-    levels = trained.report.files_as_levels(found, trained.intake)
+    scaled = trained.report.read_examples(found, trained.intake)
     titles = [text.one_line(Path(example.name).name) for example in found]
-    figure = explanation.draw(trained, levels, titles, shares=True)
+    figure = explanation.draw(trained, scaled, titles, shares=True)
     files.write_output(Path(out), plots.png(figure))
     print(text.one_line(out))

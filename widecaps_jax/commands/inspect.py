@@ -40,13 +40,8 @@ def run(
     counts = report.counts(dataset)
     warnings += [*report.warnings(dataset), *description.leak_warnings(dataset)]
     if json:
-        print(
-            dumps(
-                description.summary(dataset)
-                | doubtful
-                | {"class_counts": counts, "warnings": warnings}
-            )
-        )
+        found = {"class_counts": counts, "warnings": warnings}
+        print(dumps(description.summary(dataset) | doubtful | found))
     else:
         print(*description.describe(dataset, report.describe(dataset)), sep="\n")
     if counts and not json:

@@ -35,7 +35,7 @@ def run(
     chosen.over.update(map(grid.parse_over, over))
     cells, folder = chosen.cells(common.parsed(overrides)), Path(workdir).expanduser()
     baseline = summary.checked_baseline(baseline or chosen.baseline, [cell.keys for cell in cells])
-    names = dict.fromkeys([*chosen.measures, *["equivariance"] * equivariance])
+    names = dict.fromkeys([*chosen.measures, "equivariance"] if equivariance else chosen.measures)
     if unknown := sorted(names.keys() - measures.BY_NAME.keys()):
         raise errors.unknown_name("entry of TAKE:", unknown[0], measures.BY_NAME)
     taken = [measures.BY_NAME[name] for name in names]

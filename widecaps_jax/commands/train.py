@@ -40,9 +40,9 @@ def _for_a_person(result: Mapping[str, Any], workdir: Path) -> list[str]:
         lines.append(f"{metric.title} on the {split} split: {metric.shown(result[key])}{interval}")
     if count := len(result.get("warnings", ())):
         lines.append(f"Warnings: {count}. They stand above, and in the report.")
-    return (
-        lines + [f"The report is {workdir / folder.report_path.name}"] * folder.report_path.exists()
-    )
+    if folder.report_path.exists():
+        lines.append(f"The report is {workdir / folder.report_path.name}")
+    return lines
 
 
 def run(

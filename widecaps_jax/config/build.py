@@ -95,10 +95,8 @@ def made(what: str, make: Callable[..., T], kind: type, *arguments: object) -> T
 
 def _named_network(config: ConfigDict, outputs: int, code: CodeByKey | None) -> nn.Module:
     kind, name = _network_class(config, code), config.model.network
-    options, fields = (
-        values.flatten(config.model.network_options),
-        inspect.signature(kind).parameters,
-    )
+    options = values.flatten(config.model.network_options)
+    fields = inspect.signature(kind).parameters
     known = fields.keys() - {"parent", "name", "num_classes", "axis_name"}
     if unknown := sorted(options.keys() - known):
         raise errors.unknown_name(f"option of the network {name!r}:", unknown[0], known)
@@ -173,10 +171,8 @@ class _Fields:
     def hidden(self) -> tuple[layers.HiddenLayer, ...]:
         if not (types := self["hidden_types"]):
             return ()
-        kernels, strides = (
-            self["hidden_kernels"] or [0] * len(types),
-            self["hidden_strides"] or [1] * len(types),
-        )
+        kernels = self["hidden_kernels"] or [0] * len(types)
+        strides = self["hidden_strides"] or [1] * len(types)
         padding = self["hidden_padding"] if any(kernels) else "VALID"
         return tuple(
             layers.HiddenLayer(*x, padding) for x in zip(types, kernels, strides, strict=True)

@@ -21,9 +21,7 @@ OPTIONS: dict[str, Option] = {
 }
 
 PLUGINS = tuple(key for key, option in OPTIONS.items() if option.is_plugin)
-MODEL_PLUGINS = tuple(
-    key for key in PLUGINS if key.startswith("model.")
-)  # All that predicting needs.
+MODEL_PLUGINS = tuple(k for k in PLUGINS if k.startswith("model."))  # All that predicting needs.
 OBJECTIVE_PLUGINS = ("train.objective", "augment.function")  # What a model without labels adds.
 
 # These may change when a run resumes. `train.epochs` may only grow, and the data must be the same.

@@ -184,10 +184,8 @@ def updated(config: ConfigDict | Mapping[str, object], changes: Mapping[str, obj
     A value made with `get_ref` follows the change of its source, in this call and in later ones.
     """
     changes = {key: _checked(key, value) for key, value in changes.items()}
-    references, result = (
-        copy.deepcopy(_references(config)),
-        with_origin(_defaults(), origin_of(config)),
-    )
+    references = copy.deepcopy(_references(config))
+    result = with_origin(_defaults(), origin_of(config))
     for key in (key for key in changes if key in references):
         references[key].set(changes[key], type_safe=False)
     followed = {key: reference.get() for key, reference in references.items()}

@@ -3,17 +3,17 @@
 import dataclasses
 import functools
 import hashlib
-import itertools
 import math
-from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from widecaps_jax import errors
 from widecaps_jax.data import cache, decode, hashes, image_files, recordings, scale, splitting
+from widecaps_jax.data.cache import Decoded
 from widecaps_jax.data.dataset import Dataset, Scan, Split, Stock, ragged
-from widecaps_jax.data.listing import Encoded, length
+from widecaps_jax.data.listing import Encoded, items_of, length
 from widecaps_jax.data.options import CLASS, Choice, ReadOptions, question
 from widecaps_jax.data.roles import ORDER, Examples
 from widecaps_jax.data.source import matcher
@@ -21,17 +21,6 @@ from widecaps_jax.data.source import matcher
 _NAMED_FAILURES = 20
 _CHUNK_VALUES = 2**20
 TEST_FRACTION = 0.2  # Of data that comes with no test split. Its seed is fixed.
-
-
-class Decoded(NamedTuple):
-    """The levels of the examples that could be read, and why the others could not, by row."""
-
-    images: Any
-    failures: dict[int, str]
-    scale: scale.Scale
-    stock: Stock
-    hashes: np.ndarray | None
-    rate: int | None = None
 
 
 def for_testing(split: Split, test_files: tuple[str, ...] = ()) -> np.ndarray:
@@ -57,10 +46,6 @@ def training_rows(
     )
 
 
-def items_of(pieces: Iterable[np.ndarray | Encoded]) -> Iterable[decode.Item]:
-    return itertools.chain.from_iterable(x.items() if isinstance(x, Encoded) else x for x in pieces)
-
-
 def _encoded(images: np.ndarray | Encoded) -> Encoded:
     if isinstance(images, Encoded):
         return images
@@ -83,7 +68,7 @@ def _fits(arrays: Sequence[Any], wanted: cache.Wanted) -> bool:
 def _of_arrays(
     arrays: Sequence[np.ndarray], origins: Sequence[str], training: np.ndarray, wanted: cache.Wanted
 ) -> Decoded:
-    """An array that holds the levels already is not copied, and needs no hashes yet."""
+    """An array that is scaled already is not copied, and needs no hashes yet."""
     starts = np.cumsum([0, *map(len, arrays)])
     rows = training[:: math.ceil(len(training) / scale.SAMPLE_IMAGES)]
     owners = np.searchsorted(starts, rows, "right") - 1
@@ -94,16 +79,16 @@ def _of_arrays(
     if to.keeps_bytes and all(array.dtype == np.uint8 for array in arrays):
         whole = np.concatenate(arrays) if arrays[1:] else arrays[0]
         return Decoded(np.require(whole, requirements=["C", "W", "E"]), {}, to, stock, None)
-    levels, done = np.empty((starts[-1], *arrays[0].shape[1:]), to.dtype), 0
+    scaled, done = np.empty((starts[-1], *arrays[0].shape[1:]), to.dtype), 0
     for origin, array in zip(origins, arrays, strict=True):
         for chunk in np.array_split(array, min(math.ceil(array.size / _CHUNK_VALUES), len(array))):
             try:
-                levels[done : done + len(chunk)] = to.stored(chunk, is_batch=True)
+                scaled[done : done + len(chunk)] = to.stored(chunk, is_batch=True)
             except ValueError as error:
                 raise errors.UserError(f"{origin} cannot be read: {error}.") from error
             done += len(chunk)
     stored = np.concatenate(list(map(hashes.of_images, arrays)))
-    return Decoded(levels, {}, to, stock, np.stack([stored, hashes.of_images(levels)], 1))
+    return Decoded(scaled, {}, to, stock, np.stack([stored, hashes.of_images(scaled)], 1))
 
 
 def _are_loose_signals(examples: Examples, wanted: cache.Wanted) -> bool:
@@ -119,9 +104,8 @@ def _are_loose_signals(examples: Examples, wanted: cache.Wanted) -> bool:
         return rank == 1
     try:
         with decode.our_limits():
-            return (
-                len(decode.shape_of(decode.open_image(next(iter(first.items())), wanted.axes))) == 2
-            )
+            picture = decode.open_image(next(iter(first.items())), wanted.axes)
+            return len(decode.shape_of(picture)) == 2
     except decode.BadImageError:
         return False
 
@@ -148,12 +132,12 @@ def _of_signals(examples: Examples, training: np.ndarray, wanted: cache.Wanted) 
     rate = recordings.common_rate(signals, names[kept], wanted.rate)
     sample = np.flatnonzero(np.isin(kept, training))[:: len(training) // scale.SAMPLE_IMAGES + 1]
     to, seen = wanted.decided(signals[row] for row in sample)
-    levels, stock = list(map(to.stored, signals)), Stock.of([x.shape for x in signals], seen)
+    scaled, stock = list(map(to.stored, signals)), Stock.of([x.shape for x in signals], seen)
     if wanted.size:
-        levels = [decode.fit(x, (*decode.sides_for(wanted.size, 1), x.shape[1])) for x in levels]
-    content = [hashes.of_bytes(map(np.ascontiguousarray, each)) for each in (signals, levels)]
-    is_even = len(set(map(len, levels))) == 1
-    images = np.stack(levels) if is_even else ragged(list(map(Scan, levels)))
+        scaled = [decode.fit(x, (*decode.sides_for(wanted.size, 1), x.shape[1])) for x in scaled]
+    content = [hashes.of_bytes(map(np.ascontiguousarray, each)) for each in (signals, scaled)]
+    is_even = len(set(map(len, scaled))) == 1
+    images = np.stack(scaled) if is_even else ragged(list(map(Scan, scaled)))
     return Decoded(images, failures, to, stock, np.stack(content, 1), rate)
 
 
@@ -196,7 +180,7 @@ def assembled(examples: Examples, wanted: cache.Wanted, options: ReadOptions) ->
         found = _of_arrays(examples.inputs, examples.origins, training, wanted)  # type: ignore[arg-type]
     else:
         encoded = list(map(_encoded, examples.inputs))
-        found = Decoded(*cache.decoded(listing.origin, encoded, wanted, training))
+        found = cache.decoded(listing.origin, encoded, wanted, training)
     if named := _refuse(found.failures, length(found.images), options.skip_bad_files):
         listing.notes.append(f"Skipped {len(found.failures):,} unreadable examples: {named}.")
         kept = np.delete(np.arange(len(whole)), list(found.failures))

@@ -42,7 +42,7 @@ def _side(count: int, rank: int, channels: int = 1) -> int | None:
     return side if channels * side**rank == count else None
 
 
-def are_levels(array: np.ndarray) -> bool:
+def are_pixels(array: np.ndarray) -> bool:
     """Whether an array has the values of 8-bit pictures."""
     sample = array[:: array.size // 2**16 + 1]
     return array.dtype.kind in "bu" or any(scale.are_bytes(sample, white) for white in (1, 255))
@@ -52,8 +52,8 @@ def _of_rows(array: np.ndarray) -> list[str]:
     """Only MNIST's 28×28 is sure to be a picture."""
     size = array.shape[1]
     if _side(size, 2):
-        return ["NHW"] if size == 28 * 28 and are_levels(array) else ["NL", "NHW"]
-    return ["NL", "NHWC", "NCHW"] if _side(size, 2, 3) and are_levels(array) else ["NL"]
+        return ["NHW"] if size == 28 * 28 and are_pixels(array) else ["NL", "NHW"]
+    return ["NL", "NHWC", "NCHW"] if _side(size, 2, 3) and are_pixels(array) else ["NL"]
 
 
 def _readings(array: np.ndarray) -> list[str]:
@@ -63,7 +63,7 @@ def _readings(array: np.ndarray) -> list[str]:
         return _of_rows(array)
     if len(sides) == 2:
         few, many, signals = min(sides), max(sides), "NCL" if sides[0] < sides[1] else "NLC"
-        is_long = many >= 8 * few and few <= _FEW_CHANNELS and not are_levels(array)
+        is_long = many >= 8 * few and few <= _FEW_CHANNELS and not are_pixels(array)
         if is_long or (few <= 3 and many > 4 * few):
             return [signals]
         may_be_signals = many >= (4 if few <= _FEW_CHANNELS else 8) * few

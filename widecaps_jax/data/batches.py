@@ -39,7 +39,7 @@ class Augmentation:
 
 
 class Batch(NamedTuple):
-    """Levels and their labels, with the random numbers that the device augments them by.
+    """Scaled examples and their labels, with the random numbers that the device augments them by.
 
     `mix` is the share of each image that mixup keeps, `cut` the share that CutMix replaces, and
     `seeds` make each image's own random key.

@@ -20,14 +20,14 @@ from tqdm import tqdm
 from widecaps_jax import errors, files
 from widecaps_jax.data import decode, hashes, image_files, scale
 from widecaps_jax.data.dataset import Stock
-from widecaps_jax.data.listing import Encoded
+from widecaps_jax.data.listing import Encoded, items_of
 
 _VERSION = 5  # Raise it when the decoder's output changes.
 _LARGEST_KEPT_AND_REDUCED_SIDE = {2: (256, 224), 3: (64, 64)}  # By rank.
 _PROBES = 200
 _PARALLEL_FROM_PIXELS = 2**23
-_Decoder = Callable[[list[decode.Item]], decode.Decoded]
-_Chunk = tuple[decode.Decoded, np.ndarray]  # With the hashes of its readable images.
+_Decoder = Callable[[list[decode.Item]], decode.Chunk]
+_Hashed = tuple[decode.Chunk, np.ndarray]  # With the hashes of its readable images.
 
 
 class Wanted(NamedTuple):
@@ -56,33 +56,34 @@ class Wanted(NamedTuple):
         return self._replace(size=shape[:-1]) if shape else self
 
 
-class Cached(NamedTuple):
-    """The readable images of all parts, end to end, and the others' errors by position."""
+class Decoded(NamedTuple):
+    """The readable images, scaled, and why the others could not be read, by row."""
 
-    images: np.ndarray
+    images: Any
     failures: dict[int, str]
     scale: scale.Scale
     stock: Stock
-    hashes: np.ndarray
+    hashes: np.ndarray | None
+    rate: int | None = None
 
 
-def _pictures(parts: Sequence[Encoded], rows: Iterable[int], wanted: Wanted) -> Iterator[Any]:
+def _pictures(columns: Sequence[Encoded], rows: Iterable[int], wanted: Wanted) -> Iterator[Any]:
     """Those of these images that can be read."""
     chosen = set(rows)
-    for row, item in enumerate(itertools.islice(_items(parts), max(chosen) + 1)):
+    for row, item in enumerate(itertools.islice(items_of(columns), max(chosen) + 1)):
         if row in chosen:
             with contextlib.suppress(decode.BadImageError):
                 yield decode.open_image(item, wanted.axes, wanted.rank)
 
 
 def _probe(
-    parts: Sequence[Encoded], wanted: Wanted, training: np.ndarray
+    columns: Sequence[Encoded], wanted: Wanted, training: np.ndarray
 ) -> tuple[decode.Shape, int, scale.Scale, Stock]:
     """From a sample: the shape to decode to, a typical image's pixels, the scale and the stock."""
-    count = sum(part.size for part in parts)
+    count = sum(column.size for column in columns)
     found, samples = [], []
     with decode.our_limits():
-        for picture in _pictures(parts, range(0, count, math.ceil(count / _PROBES)), wanted):
+        for picture in _pictures(columns, range(0, count, math.ceil(count / _PROBES)), wanted):
             found.append(shape := decode.shape_of(picture))
             sample = scale.sampled(image_files.values_of(picture))
             samples.append(sample.reshape(*[1] * (len(shape) - 2), *sample.shape))
@@ -90,7 +91,7 @@ def _probe(
                 break  # Large photographs: a few tell enough.
         if not wanted.known and any(sample.dtype != np.uint8 for sample in samples):
             rows = training[:: math.ceil(len(training) / scale.SAMPLE_IMAGES)].tolist()
-            samples = map(image_files.values_of, _pictures(parts, rows, wanted))  # type: ignore[assignment]
+            samples = map(image_files.values_of, _pictures(columns, rows, wanted))  # type: ignore[assignment]
         decided, seen = wanted.decided(samples)
     rank = wanted.rank or statistics.mode(map(len, found or [(1, 1, 1)])) - 1
     shapes = np.array([shape for shape in found if len(shape) == rank + 1] or [(1,) * (rank + 1)])
@@ -102,10 +103,6 @@ def _probe(
     size = wanted.size or tuple(max(1, round(side * factor)) for side in typical.tolist())
     shape = (*decode.sides_for(size, rank), wanted.channels or int(shapes[:, -1].max()))
     return shape, int(typical.prod()), decided, Stock.of(shapes.tolist(), seen)
-
-
-def _items(parts: Sequence[Encoded]) -> Iterator[decode.Item]:
-    return itertools.chain.from_iterable(part.items() for part in parts)
 
 
 def _in_memory(item: decode.Item) -> tuple[decode.Item, Any]:
@@ -123,7 +120,7 @@ def _in_memory(item: decode.Item) -> tuple[decode.Item, Any]:
     return item, b""
 
 
-def _hashed(items: list[decode.Item], decoder: _Decoder) -> _Chunk:
+def _hashed(items: list[decode.Item], decoder: _Decoder) -> _Hashed:
     loaded, contents = zip(*map(_in_memory, items), strict=True)
     decoded = decoder(list(loaded))
     stored = np.delete(hashes.of_bytes(contents), list(decoded.failures))
@@ -132,7 +129,7 @@ def _hashed(items: list[decode.Item], decoder: _Decoder) -> _Chunk:
 
 def _decode_all(
     items: Iterable[decode.Item], decoder: _Decoder, chunk: int, parallel: bool
-) -> Iterator[_Chunk]:
+) -> Iterator[_Hashed]:
     """Decodes chunks in order, a few ahead, in worker processes if `parallel`."""
     remaining = iter(items)
     chunks = iter(lambda: list(itertools.islice(remaining, chunk)), [])
@@ -145,10 +142,10 @@ def _decode_all(
 
 
 def _write(
-    parts: Sequence[Encoded], wanted: Wanted, training: np.ndarray, path: Path
+    columns: Sequence[Encoded], wanted: Wanted, training: np.ndarray, path: Path
 ) -> dict[str, object]:
-    count = sum(part.size for part in parts)
-    shape, typical, decided, stock = _probe(parts, wanted, training)
+    count = sum(column.size for column in columns)
+    shape, typical, decided, stock = _probe(columns, wanted, training)
     cost = max(typical, math.prod(shape[:-1]), 1024)
     decoder = functools.partial(decode.decode_chunk, shape=shape, scale=decided, axes=wanted.axes)
     chunk, parallel = min(max(2**20 // cost, 4), 512), count * cost > _PARALLEL_FROM_PIXELS
@@ -156,7 +153,7 @@ def _write(
     done, bands, crc, found = 0, 1, 0, []
     bar = tqdm(total=count, desc="Decoding", unit=" images", disable=None, leave=False, delay=0.5)
     with files.atomic_path(path) as scratch, scratch.open("wb") as file, bar:
-        for decoded, own in _decode_all(_items(parts), decoder, chunk, parallel):
+        for decoded, own in _decode_all(items_of(columns), decoder, chunk, parallel):
             found.append(own)
             file.write(decoded.pixels.data)
             crc = zlib.crc32(decoded.pixels.data, crc)
@@ -165,14 +162,14 @@ def _write(
             bar.update(size := len(decoded.pixels) + len(decoded.failures))
             done += size
     if bands > shape[-1] and not wanted.channels:  # As when the sample held only grey images.
-        return _write(parts, wanted._replace(size=shape[:-1], channels=bands), training, path)
+        return _write(columns, wanted._replace(size=shape[:-1], channels=bands), training, path)
     with files.atomic_path(path.with_name("hashes.u8")) as scratch:
         scratch.write_bytes(content := np.concatenate(found).tobytes())
     shape, crc = (count - len(failures), *shape), zlib.crc32(content, crc)
     return {"shape": shape, "failures": failures, "scale": decided, "stock": stock, "crc": crc}
 
 
-def _open(folder: Path, signature: str) -> Cached | None:
+def _open(folder: Path, signature: str) -> Decoded | None:
     """None if the cache is missing, stale or damaged."""
     try:
         index = json.loads((folder / "index.json").read_text(encoding="utf-8"))
@@ -190,19 +187,21 @@ def _open(folder: Path, signature: str) -> Cached | None:
         failures = {int(i): error for i, error in index["failures"].items()}
         stock = Stock(*map(tuple, index["stock"]))
         found = np.frombuffer(content, "<u8").reshape(-1, 2)
-        return Cached(images, failures, to, stock, found)
+        return Decoded(images, failures, to, stock, found)
     except (OSError, ValueError, KeyError, TypeError):
         return None
 
 
-def decoded(origin: str, parts: Sequence[Encoded], wanted: Wanted, training: np.ndarray) -> Cached:
-    """The parts' images. Each origin and size has one entry, rebuilt when the files change.
+def decoded(
+    origin: str, columns: Sequence[Encoded], wanted: Wanted, training: np.ndarray
+) -> Decoded:
+    """These columns' images. Each origin and size has one entry, rebuilt when the files change.
 
     The images in the rows `training` decide the scale.
     """
     slot = hashlib.sha256(os.fsencode(f"{origin}\0{tuple(wanted)}")).hexdigest()[:24]
     folder = files.cache_folder("images") / slot
-    contents = repr([(part.size, part.signature) for part in parts])
+    contents = repr([(column.size, column.signature) for column in columns])
     signature = f"{_VERSION}:{hashlib.sha256(contents.encode() + training.tobytes()).hexdigest()}"
     if cached := _open(folder, signature):  # Without the lock, which a read-only cache cannot give.
         return cached
@@ -213,7 +212,7 @@ def decoded(origin: str, parts: Sequence[Encoded], wanted: Wanted, training: np.
                 (folder / "index.json").unlink(missing_ok=True)
                 for left_over in folder.glob(".*.u8"):
                     left_over.unlink()
-                index = _write(parts, wanted, training, folder / "pixels.u8")
+                index = _write(columns, wanted, training, folder / "pixels.u8")
                 files.write_text(
                     folder / "index.json", json.dumps(index | {"signature": signature})
                 )

@@ -3,7 +3,7 @@
 import dataclasses
 import hashlib
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,11 +20,9 @@ class Rows:
 
     def __init__(self, images: Any, rows: np.ndarray) -> None:
         self._images, self._rows = images, rows
-        self.shape, self.dtype, self.ndim = (
-            (len(rows), *images.shape[1:]),
-            images.dtype,
-            len(images.shape),
-        )
+        self.shape = (len(rows), *images.shape[1:])
+        self.dtype = images.dtype
+        self.ndim = len(images.shape)
 
     def __len__(self) -> int:
         return len(self._rows)
@@ -59,12 +57,12 @@ def places(split: str | None, count: int) -> np.ndarray:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Scan:
-    """An example that keeps its own size. `levels` are `[*space, channels]`.
+    """An example that keeps its own size. `scaled` is `[*space, channels]`.
 
     `spacing` is in millimetres, or None if its file gives none.
     """
 
-    levels: np.ndarray
+    scaled: np.ndarray
     spacing: tuple[float, ...] | None = None
     is_block: bool = False  # Of a lone scene, whose blocks are the examples.
 
@@ -96,7 +94,7 @@ class Stock(NamedTuple):
 class Split:
     """`images` are `[N, *space, C]`, perhaps on disk, and `labels` index the class names.
 
-    A reader gives levels from 0 to 255: uint8 for 8-bit data, and float32 for deeper data. With
+    A reader scales them to 0..255: uint8 for 8-bit data, and float32 for deeper data. With
     several labels an image, `labels` is 0 or 1 in `[N, classes]`, and numbers are floats in
     `[N, numbers]`. With masks, there is a `Scan` and an array of class indices for each example,
     in which −1 is unlabelled. `groups` has a text for each image, such as its patient; a group is
@@ -165,7 +163,7 @@ class Split:
         """Evenly spaced images that hold about this many pixel values in all."""
         if self.images.dtype != object:
             return np.asarray(self.images[:: math.ceil(math.prod(self.images.shape) / values)])
-        pixels = [scan.levels.reshape(-1, scan.levels.shape[-1]) for scan in self.images[:]]
+        pixels = [scan.scaled.reshape(-1, scan.scaled.shape[-1]) for scan in self.images[:]]
         step = math.ceil(sum(x.size for x in pixels) / values)
         return np.concatenate([x[::step] for x in pixels])
 
@@ -185,7 +183,7 @@ class Split:
 class Dataset:
     """`notes` say what was ignored, skipped or decided while reading.
 
-    `scale` is how stored values became the images' levels, and `stock` what was stored.
+    `scale` is how the stored values were scaled, and `stock` what was stored.
     `origins` says how each split was made, if it is not the data's own; `group_by` which column or
     pattern names the groups; and `shots` how many training images a class were asked for. `target`
     is as `data.target`: for `"number"`, `class_names` names the numbers. `coding` says how masks
@@ -216,7 +214,7 @@ class Dataset:
         """Of every example; or of scans, the median."""
         if self.train.images.dtype != object:
             return tuple(self.train.images.shape[1:])
-        shapes = [scan.levels.shape for scan in self.train.images[:]]
+        shapes = [scan.scaled.shape for scan in self.train.images[:]]
         return tuple(np.median(shapes, 0).astype(int).tolist())
 
     @property
@@ -231,6 +229,11 @@ class Dataset:
     def splits(self) -> dict[str, Split]:
         named = {"train": self.train, "validation": self.validation, "test": self.test}
         return {name: split for name, split in named.items() if split is not None}
+
+    def mapped(self, change: Callable[[str, Split], Split], **fields: Any) -> "Dataset":
+        """With `change(name, split)` in each split's place, and with these fields."""
+        fields |= {name: change(name, split) for name, split in self.splits.items()}
+        return dataclasses.replace(self, **fields)
 
     def origin(self, split: str) -> str:
         return self.origins.get(split, f"{GIVEN} own")
@@ -250,7 +253,7 @@ class Dataset:
         """How the splits were made, in words."""
         said = []
         for name, split in reversed(self.splits.items()):
-            groups = f" in {split.group_count:,} groups" * (split.groups is not None)
+            groups = "" if split.groups is None else f" in {split.group_count:,} groups"
             said.append(
                 f"{name.title()}: {self.origin(name)} ({len(split):,} {self.noun}{groups})."
             )
@@ -267,9 +270,9 @@ class Dataset:
         pixels = self.train.sample(2**24).reshape(-1, self.image_shape[-1])
         if pixels.dtype == np.uint8:  # Counting is much quicker.
             counts = np.stack([np.bincount(channel, minlength=256) for channel in pixels.T])
-            shares, levels = counts / len(pixels), np.arange(256) / 255
-            mean = shares @ levels
-            std = np.sqrt(np.maximum(shares @ levels**2 - mean**2, 1 / 255**2))
+            shares, scaled = counts / len(pixels), np.arange(256) / 255
+            mean = shares @ scaled
+            std = np.sqrt(np.maximum(shares @ scaled**2 - mean**2, 1 / 255**2))
         else:
             mean, std = pixels.mean(0, float) / 255, pixels.std(0, float) / 255
             std = np.where(std < 1e-5, 1 / 255, std)

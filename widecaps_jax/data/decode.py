@@ -63,6 +63,8 @@ def our_limits() -> Iterator[None]:
 
 
 def bad(item: Item, error: Exception) -> BadImageError:
+    if isinstance(error, BadImageError):
+        return error
     if isinstance(error, Image.DecompressionBombError):
         cause = f"it has more than the limit of {limits.PIXELS_PER_IMAGE:,} pixels"
     elif isinstance(error, UnidentifiedImageError):
@@ -96,20 +98,20 @@ def shape_of(picture: Picture) -> Shape:
     return (picture.height, picture.width, len(picture.getbands()))
 
 
-def on_white(levels: np.ndarray) -> np.ndarray:
+def on_white(scaled: np.ndarray) -> np.ndarray:
     """Takes the fourth band as alpha."""
-    alpha = levels[..., 3:] / np.float32(255)
-    colour = levels[..., :3] * alpha + 255 * (1 - alpha)
-    return colour.round().astype(np.uint8) if levels.dtype == np.uint8 else colour
+    alpha = scaled[..., 3:] / np.float32(255)
+    colour = scaled[..., :3] * alpha + 255 * (1 - alpha)
+    return colour.round().astype(np.uint8) if scaled.dtype == np.uint8 else colour
 
 
-def _with_bands(levels: np.ndarray, bands: int) -> np.ndarray:
+def _with_bands(scaled: np.ndarray, bands: int) -> np.ndarray:
     """Grey and colour convert to each other. Only where they are wanted is a fourth band alpha."""
-    if levels.shape[2] == 4 and bands in (1, 3):
-        return on_white(levels)
-    if levels.shape[2] != bands and {levels.shape[2], bands} != {1, 3}:
-        raise ValueError(f"it has {levels.shape[2]} band(s), where {bands} are needed")
-    return levels
+    if scaled.shape[2] == 4 and bands in (1, 3):
+        return on_white(scaled)
+    if scaled.shape[2] != bands and {scaled.shape[2], bands} != {1, 3}:
+        raise ValueError(f"it has {scaled.shape[2]} band(s), where {bands} are needed")
+    return scaled
 
 
 def _stretched(image: Image.Image, shape: Shape) -> Image.Image:
@@ -117,35 +119,35 @@ def _stretched(image: Image.Image, shape: Shape) -> Image.Image:
     return image if image.size == size else image.resize(size, Image.Resampling.BICUBIC)
 
 
-def _resampled(levels: np.ndarray, shape: Shape) -> np.ndarray:
+def _resampled(scaled: np.ndarray, shape: Shape) -> np.ndarray:
     """For signals and volumes. What shrinks is smoothed first."""
-    if levels.shape == shape:
-        return levels
-    if (levels.ndim, levels.shape[-1]) != (len(shape), shape[-1]):
-        found, needed = ("×".join(map(str, sides)) for sides in (levels.shape, shape))
+    if scaled.shape == shape:
+        return scaled
+    if (scaled.ndim, scaled.shape[-1]) != (len(shape), shape[-1]):
+        found, needed = ("×".join(map(str, sides)) for sides in (scaled.shape, shape))
         raise ValueError(f"it is {found}, which cannot be resized to {needed}")
     from scipy import ndimage
 
-    factors = np.divide(shape, levels.shape)
-    smooth = ndimage.gaussian_filter(levels.astype(np.float32), ((1 / factors - 1) / 2).clip(0))
+    factors = np.divide(shape, scaled.shape)
+    smooth = ndimage.gaussian_filter(scaled.astype(np.float32), ((1 / factors - 1) / 2).clip(0))
     resized = ndimage.zoom(smooth, factors, order=1, mode="nearest", grid_mode=True)
-    return resized.round().astype(np.uint8) if levels.dtype == np.uint8 else resized
+    return resized.round().astype(np.uint8) if scaled.dtype == np.uint8 else resized
 
 
 def fit(picture: Picture, shape: Shape) -> np.ndarray:
-    """The whole picture, whose values are levels, stretched to `shape`. Floats are not rounded."""
+    """The whole of a scaled picture, stretched to `shape`. Floats are not rounded."""
     if len(shape) != 3 or len(shape_of(picture)) != 3:
         return _resampled(image_files.values_of(picture), shape)
     if isinstance(picture, np.ndarray):
-        levels = _with_bands(picture, shape[2])
-        if levels.shape == shape:
-            return levels
-        if levels.dtype != np.uint8 or shape[2] not in (1, 3):
-            if levels.shape[2] != shape[2]:
-                levels = (levels @ _LUMA)[..., None] if shape[2] == 1 else levels.repeat(3, -1)
-            bands = [_stretched(Image.fromarray(b), shape) for b in np.moveaxis(levels, -1, 0)]
+        scaled = _with_bands(picture, shape[2])
+        if scaled.shape == shape:
+            return scaled
+        if scaled.dtype != np.uint8 or shape[2] not in (1, 3):
+            if scaled.shape[2] != shape[2]:
+                scaled = (scaled @ _LUMA)[..., None] if shape[2] == 1 else scaled.repeat(3, -1)
+            bands = [_stretched(Image.fromarray(b), shape) for b in np.moveaxis(scaled, -1, 0)]
             return np.stack([np.asarray(band) for band in bands], -1).clip(0, 255)
-        picture = Image.fromarray(levels[..., 0] if levels.shape[2] == 1 else levels)
+        picture = Image.fromarray(scaled[..., 0] if scaled.shape[2] == 1 else scaled)
     if shape[2] not in (1, 3):
         return fit(np.atleast_3d(np.asarray(picture)), shape)
     mode = "L" if shape[2] == 1 else "RGB"
@@ -180,7 +182,7 @@ def on_canvas(images: Any, side: int) -> Any:
     return library.pad(images, [(0, 0), *margins, (0, 0)])
 
 
-class Decoded(NamedTuple):
+class Chunk(NamedTuple):
     """The readable images of a chunk; the others' errors, by position; the most bands of any."""
 
     pixels: np.ndarray
@@ -190,7 +192,7 @@ class Decoded(NamedTuple):
 
 def decode_chunk(
     items: list[Item], shape: Shape, scale: Scale = _EIGHT_BIT, axes: str | None = None
-) -> Decoded:
+) -> Chunk:
     pixels, bands = np.empty((len(items), *shape), scale.dtype), 1
     failures: dict[int, str] = {}
     with our_limits():
@@ -204,5 +206,5 @@ def decode_chunk(
             except errors.UserError:
                 raise
             except ValueError as error:
-                failures[i] = str(error if isinstance(error, BadImageError) else bad(item, error))
-    return Decoded(pixels[: len(items) - len(failures)], failures, bands)
+                failures[i] = str(bad(item, error))
+    return Chunk(pixels[: len(items) - len(failures)], failures, bands)

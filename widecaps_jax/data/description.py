@@ -37,7 +37,7 @@ def summary(dataset: Dataset) -> dict[str, Any]:
 
 def headline(dataset: Dataset) -> str:
     sizes = ", ".join(f"{len(split):,} {name}" for name, split in dataset.splits.items())
-    about = "about " * (dataset.train.images.dtype == object)
+    about = "about " if dataset.train.images.dtype == object else ""
     return f"Data: {dataset.format}; {sizes} {dataset.noun} of {about}{times(dataset.image_shape)}."
 
 

@@ -11,6 +11,7 @@ from widecaps_jax.data.scale import Pixels
 
 SUFFIXES = (".dcm", ".dicom")
 MAGIC = rb".{128}DICM"
+_SEQUENCES = ("PixelValueTransformationSequence", "FrameVOILUTSequence", "PixelMeasuresSequence")
 _WITH_UNITS = ("CT", "PT")  # Their values mean the same in every file.
 
 
@@ -18,13 +19,8 @@ def _read(file: IO[bytes] | str, name: str, **options: Any) -> Any:
     pydicom = extras.library("pydicom", name)
     data = pydicom.dcmread(file, force=True, **options)
     if "TransferSyntaxUID" not in data.file_meta:  # As in a file with no preamble.
-        is_implicit = data.original_encoding[0]
-        uid = (
-            pydicom.uid.ImplicitVRLittleEndian
-            if is_implicit
-            else pydicom.uid.ExplicitVRLittleEndian
-        )
-        data.file_meta.TransferSyntaxUID = uid
+        syntax = "Implicit" if data.original_encoding[0] else "Explicit"
+        data.file_meta.TransferSyntaxUID = getattr(pydicom.uid, f"{syntax}VRLittleEndian")
     return data
 
 
@@ -32,11 +28,7 @@ def _with_functional_groups(data: Any) -> Any:
     """An enhanced file keeps its rescale and its window in sequences."""
     for groups in ("SharedFunctionalGroupsSequence", "PerFrameFunctionalGroupsSequence"):
         for group in data.get(groups, ())[:1]:
-            for name in (
-                "PixelValueTransformationSequence",
-                "FrameVOILUTSequence",
-                "PixelMeasuresSequence",
-            ):
+            for name in _SEQUENCES:
                 for item in group.get(name, ())[:1]:
                     data.update(item)
     return data
@@ -63,9 +55,8 @@ def _values(data: Any, steps: Any) -> np.ndarray:
         return np.atleast_3d(values)
     least = -(2 ** (data.BitsStored - 1)) if data.PixelRepresentation else 0
     possible = np.arange(least, least + 2 ** min(data.BitsStored, 16))
-    if (data.get("RescaleSlope") or 1, data.get("RescaleIntercept") or 0) != (1, 0) or (
-        "ModalityLUTSequence" in data
-    ):
+    rescale = (data.get("RescaleSlope") or 1, data.get("RescaleIntercept") or 0)
+    if rescale != (1, 0) or "ModalityLUTSequence" in data:
         values, possible = (steps.apply_modality_lut(x, data) for x in (values, possible))
         values = values.astype(np.float32)
     shown, all_shown = (steps.apply_voi_lut(x, data).astype(float) for x in (values, possible))

@@ -82,24 +82,21 @@ def _fold(
     whole, count = dataset.pooled(), data.folds or 1
     rows = np.flatnonzero(_uses(inherited, whole) < Use.validation)
     unseen, place = whole.of_rows(rows, None), np.full(len(whole), -1)
-    units, what = (
-        (len(rows), dataset.noun) if whole.groups is None else (unseen.group_count, "groups")
-    )
-    if units >= count and unseen.groups is not None:
-        joined = unseen.groups[origins_of(whole.take(rows))]
-        place[rows] = splitting.group_folds(unseen.labels, count, seed, joined)
-    elif units >= count:
-        place[rows] = splitting.folds(unseen.labels, count, seed, None)[
-            origins_of(whole.take(rows))
-        ]
+    units = len(rows) if unseen.groups is None else unseen.group_count
+    if units >= count:
+        origins = origins_of(whole.take(rows))
+        if unseen.groups is None:
+            place[rows] = splitting.folds(unseen.labels, count, seed, None)[origins]
+        else:
+            place[rows] = splitting.group_folds(unseen.labels, count, seed, unseen.groups[origins])
     others = f"{len(whole) - len(rows):,} images that the model of train.init_from has seen"
     if len(np.unique(place[rows])) < count:
-        remedy = "Ask for fewer."
+        what, remedy = dataset.noun if whole.groups is None else "groups", "Ask for fewer."
         if len(rows) < len(whole):
             remedy = f"The other {others} cannot be tested on. Start from a model of other data."
         raise errors.UserError(f"{units:,} {what} are too few for {count} folds. {remedy}")
     origin = f"fold {data.fold} of {count} (from 0) of all the data"
-    origin += f" but the {others}" * (len(rows) < len(whole))
+    origin += f" but the {others}" if len(rows) < len(whole) else ""
     dataset = dataclasses.replace(dataset, validation=None)
     return subsets.holding_out(dataset, "test", whole, place == data.fold, origin)
 
@@ -151,9 +148,8 @@ def drawn(
         fraction = fraction or subsets.validation_share(dataset)
         dataset = _fold(dataset, data, seed, inherited, origins_of)
     else:
-        dataset = _as_before(
-            with_copies_together(dataset, "test", 0, origins_of), "test", inherited
-        )
+        dataset = with_copies_together(dataset, "test", 0, origins_of)
+        dataset = _as_before(dataset, "test", inherited)
     dataset = subsets.with_validation(dataset, fraction, seed)
     dataset = with_copies_together(dataset, "validation", seed, origins_of)
     dataset = _as_before(dataset, "validation", inherited)
@@ -178,9 +174,8 @@ def as_listed(dataset: Dataset, table: Table, shots: int | None) -> Dataset:
     row_of = {name: row for row, name in enumerate(whole.names)}
 
     def split(name: str) -> Split:
-        return _chosen(
-            dataset, whole, np.array([*map(row_of.get, table.name[table.split == name])])
-        )
+        rows = np.array([*map(row_of.get, table.name[table.split == name])])
+        return _chosen(dataset, whole, rows)
 
     return dataclasses.replace(
         dataset,

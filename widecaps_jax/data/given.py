@@ -80,9 +80,9 @@ def _checked_split(name: str, split: Split, dataset: Dataset) -> Split:
     raise errors.UserError(f"In the dataset's {name} split, the {problem}.")
 
 
-def _as_levels(dataset: Dataset, window: scale.Window | None, axes: str | None) -> Dataset:
+def _with_scale(dataset: Dataset, window: scale.Window | None, axes: str | None) -> Dataset:
     """Arrays of stored values get their axes and their scale, as those in a file do."""
-    if dataset.stock or isinstance(dataset.train.images, scale.Levels | Rows):
+    if dataset.stock or isinstance(dataset.train.images, scale.Scaled | Rows):
         return dataset
     arrays = {name: split.images for name, split in dataset.splits.items()}
     if axes or len(getattr(arrays["train"], "shape", ())) in (2, 3):
@@ -96,10 +96,7 @@ def _as_levels(dataset: Dataset, window: scale.Window | None, axes: str | None) 
             arrays = {k: to.marked(to.stored(np.asarray(x), True)) for k, x in arrays.items()}
         except ValueError as error:
             raise errors.UserError(f"The dataset cannot be used: {error}.") from error
-    splits = {
-        k: dataclasses.replace(split, images=arrays[k]) for k, split in dataset.splits.items()
-    }
-    return dataclasses.replace(dataset, scale=to, **splits)  # type: ignore[arg-type]
+    return dataset.mapped(lambda k, split: dataclasses.replace(split, images=arrays[k]), scale=to)
 
 
 def checked(
@@ -114,13 +111,10 @@ def checked(
         raise errors.UserError("A dataset with masks must come from data.load_dataset.")
     if dataset.stock and dataset.train.images.dtype == object:
         return dataset
-    dataset = _as_levels(dataset, window, axes)
-    splits = {name: _checked_split(name, split, dataset) for name, split in dataset.splits.items()}
-    if dataset.target != NUMBER:
-        labels = plainest([split.labels for split in splits.values()])
-        splits = {
-            name: dataclasses.replace(split, labels=own)
-            for (name, split), own in zip(splits.items(), labels, strict=True)
-        }
-    names = told_apart(list(map(str, dataset.class_names)))
-    return dataclasses.replace(dataset, class_names=names, **splits)  # type: ignore[arg-type]
+    given = _with_scale(dataset, window, axes)
+    names = told_apart(list(map(str, given.class_names)))
+    dataset = given.mapped(lambda k, split: _checked_split(k, split, given), class_names=names)
+    if dataset.target == NUMBER:
+        return dataset
+    labels = iter(plainest([split.labels for split in dataset.splits.values()]))
+    return dataset.mapped(lambda _, split: dataclasses.replace(split, labels=next(labels)))

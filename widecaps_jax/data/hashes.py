@@ -35,10 +35,10 @@ def shared(hashes: np.ndarray, others: np.ndarray) -> np.ndarray:
 def of_turns(images: Any) -> np.ndarray:
     """A number for each image that its mirror images and quarter turns have too.
 
-    It is a sum of the levels, with random weights that those changes leave as they are.
+    It is a sum of the scaled values, with random weights that those changes leave as they are.
     """
     if images.dtype == object:  # A quarter turn of one that is not square has another shape.
-        each = (np.asarray(scan.levels) for scan in images[:])
+        each = (np.asarray(scan.scaled) for scan in images[:])
         upright = (x.swapaxes(0, 1) if x.ndim > 2 and len(x) > x.shape[1] else x for x in each)
         return np.concatenate([of_turns(x[None]) for x in upright])
     weights = np.random.default_rng(0).integers(2**24, size=images.shape[1:]).astype(float)

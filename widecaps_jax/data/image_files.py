@@ -166,7 +166,6 @@ def read(file: IO[bytes], name: str, axes: str | None = None, rank: int | None =
     with Image.open(file) as image:
         picture = plain(image)
         if image.mode == "I" and getattr(image, "tag_v2", {}).get(_BITS, (16,)) == (16,):
-            return np.asarray(
-                picture, "i2" if image.format == "TIFF" else "u2"
-            )  # Pillow widens it.
+            # Pillow has widened it.
+            return np.asarray(picture, "i2" if image.format == "TIFF" else "u2")
         return picture

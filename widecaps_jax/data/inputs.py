@@ -1,4 +1,4 @@
-"""Arrays that are given to a trained model: brought to its levels, and checked."""
+"""Arrays that are given to a trained model: scaled as it was trained, and checked."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
@@ -9,7 +9,7 @@ from widecaps_jax import errors
 from widecaps_jax.data import axes as layouts
 from widecaps_jax.data import decode, recordings
 from widecaps_jax.data.dataset import Rows, Scan, ragged
-from widecaps_jax.data.scale import Levels, Scale
+from widecaps_jax.data.scale import Scale, Scaled
 from widecaps_jax.units import times
 
 # For each measure of an image, its mean and deviation over the training images.
@@ -34,26 +34,26 @@ class Intake(NamedTuple):
     rate: int | None = None
 
 
-def signal_levels(signal: np.ndarray, intake: Intake) -> np.ndarray:
+def scaled_signal(signal: np.ndarray, intake: Intake) -> np.ndarray:
     """Of one signal `[length, channels]`, at its own length. Raises ValueError."""
     recordings.common_rate([signal], ["The recording"], intake.rate)
     signal, channels = recordings.trimmed(signal), intake.shapes[0][-1]
     if signal.ndim != 2 or signal.shape[1] != channels or not len(signal):
         raise ValueError(f"it is {times(signal.shape)}, not a signal of {channels} channel(s)")
-    return intake.scale.levels(signal)
+    return intake.scale.apply(signal)
 
 
 def _of_signals(signals: Iterable[Any], intake: Intake) -> np.ndarray:
     def scan(x: Any) -> Scan:
         return Scan(
-            signal_levels(layouts.of_one(np.asarray(x), "A signal", intake.axes, 1), intake)
+            scaled_signal(layouts.of_one(np.asarray(x), "A signal", intake.axes, 1), intake)
         )
 
     return ragged([x if isinstance(x, Scan) else scan(x) for x in signals])
 
 
-def levels(images: Any, intake: Intake) -> Any:
-    """A batch of stored values as levels. A data set's own are levels already.
+def scaled(images: Any, intake: Intake) -> Any:
+    """A batch of stored values, scaled. A data set's own are scaled already.
 
     Nothing is rounded. Signals keep their lengths, which in a list may differ.
     """
@@ -61,43 +61,37 @@ def levels(images: Any, intake: Intake) -> Any:
         is_ragged = getattr(images, "dtype", None) == np.dtype(object) or (
             isinstance(images, list | tuple) and len(set(map(np.shape, images))) > 1
         )
-        return (
-            _of_signals(images[:], intake)
-            if is_ragged and not intake.resizes
-            else _levels(images, intake)
-        )
+        if is_ragged and not intake.resizes:
+            return _of_signals(images[:], intake)
+        return _of_one_shape(images, intake)
     except errors.UserError:
         raise
     except ValueError as error:
         raise errors.UserError(f"The batch cannot be used: {error}.") from error
 
 
-def _levels(images: Any, intake: Intake) -> Any:
+def _of_one_shape(images: Any, intake: Intake) -> Any:
     shapes, scale, axes = intake[:3]
-    are_levels, rank = isinstance(images, Levels | Rows), len(shapes[0]) - 1
-    are_levels = are_levels or (getattr(images, "dtype", None) == np.uint8 and scale.keeps_bytes)
-    if are_levels and images.shape[1:] in shapes:
+    are_scaled, rank = isinstance(images, Scaled | Rows), len(shapes[0]) - 1
+    are_scaled = are_scaled or (getattr(images, "dtype", None) == np.uint8 and scale.keeps_bytes)
+    if are_scaled and images.shape[1:] in shapes:
         return images
     array = np.asarray(images)
     is_flat = array.ndim == 2 and array.shape[1] == np.prod(shapes[0])
-    if (
-        array.shape == shapes[0]
-        or (array.ndim <= rank and not is_flat and rank > 1)
-        or array.ndim < 2
-    ):
+    lacks_an_axis = array.ndim < 2 or (array.ndim <= rank and not is_flat)
+    if array.shape == shapes[0] or lacks_an_axis:
         sides = {1: "length", 2: "height, width", 3: "depth, height, width"}[rank]
         raise errors.UserError(
             f"Expected a batch [N, {sides}, channels], not the shape {array.shape}. "
             "For one image, pass image[None]."
         )
-    axes = (
-        axes if axes and array.ndim in (len(axes), 2) and not isinstance(images, Levels) else None
-    )
+    if axes and (array.ndim not in (len(axes), 2) or isinstance(images, Scaled)):
+        axes = None
     if axes or array.shape[1:] not in shapes:
         array = layouts.arranged(array, "The batch", axes, rank)
     if not intake.resizes and (array.shape[1:] not in shapes or np.isnan(array[:, [0, -1]]).any()):
-        return ragged([Scan(x if are_levels else signal_levels(x, intake)) for x in array])
-    array = array if are_levels else scale.levels(array, is_batch=True)
+        return ragged([Scan(x if are_scaled else scaled_signal(x, intake)) for x in array])
+    array = array if are_scaled else scale.apply(array, is_batch=True)
     if array.shape[1:] in shapes:
         return array
     fitted = [decode.fit(image, shapes[0]) for image in array]

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import itertools
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -30,6 +30,13 @@ class Encoded(NamedTuple):
 
 def length(column: Column) -> int:
     return column.size if isinstance(column, Encoded) else len(column)
+
+
+def items_of(columns: Iterable[np.ndarray | Encoded]) -> Iterator[decode.Item]:
+    """The examples of all, end to end."""
+    return itertools.chain.from_iterable(
+        x.items() if isinstance(x, Encoded) else x for x in columns
+    )
 
 
 def taken(column: np.ndarray | Encoded, rows: np.ndarray) -> np.ndarray | Encoded:

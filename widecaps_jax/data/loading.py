@@ -78,9 +78,8 @@ def with_test_split(
 
 
 def _decoded(examples: roles.Examples, wanted: cache.Wanted, options: ReadOptions) -> Dataset:
-    return (masks.assembled if options.target == MASK else assemble.assembled)(
-        examples, wanted, options
-    )
+    assembled = masks.assembled if options.target == MASK else assemble.assembled
+    return assembled(examples, wanted, options)
 
 
 def read(path: str, wanted: cache.Wanted, options: ReadOptions, pools: bool = False) -> Dataset:

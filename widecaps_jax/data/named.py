@@ -62,13 +62,13 @@ def fetch(name: str, svhn_extra: bool = False) -> Path:
         file: sha for file, sha in remote.checksums.items() if svhn_extra or file != _SVHN_EXTRA
     }
     for file, checksum in wanted.items():
-        if _is_whole(folder / file, checksum):
+        if _is_whole(path := folder / file, checksum):
             continue
         try:
-            _download(remote.address + file, folder / file, checksum)
+            _download(remote.address + file, path, checksum)
         except (OSError, ValueError) as error:
             missing = [remote.address + f for f in wanted if not _is_whole(folder / f, wanted[f])]
-            damaged = f"{folder / file} has the wrong SHA-256 checksum. " * (folder / file).exists()
+            damaged = f"{path} has the wrong SHA-256 checksum. " if path.exists() else ""
             raise errors.UserError(
                 f"{damaged}Could not download {name} ({_reason(error)}). Fetch "
                 f"{' and '.join(missing)} into {folder}, or set data.path to a copy that you have."

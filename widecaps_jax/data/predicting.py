@@ -10,9 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from widecaps_jax import errors, files
-from widecaps_jax.data import assemble, decode, image_files, inputs, readers, recordings, roles
+from widecaps_jax.data import decode, image_files, inputs, readers, recordings, roles
 from widecaps_jax.data.dataset import Scan, ragged
 from widecaps_jax.data.inputs import Intake
+from widecaps_jax.data.listing import items_of
 from widecaps_jax.data.options import NONE, ReadOptions
 from widecaps_jax.data.readers import containers, pairs
 from widecaps_jax.data.source import Source
@@ -55,12 +56,9 @@ def _recording(path: str, intake: Intake, options: ReadOptions) -> decode.Item |
 
 def _listed(path: str, stem: str, options: ReadOptions) -> Iterator[Example]:
     """By the keys that read the model's own data, where they apply."""
-    options = dataclasses.replace(
-        options, target=NONE, pool_splits=True, split_column="", group_by=""
-    )
-    plain = ReadOptions(
-        NONE, pool_splits=True, split_column="", group_by="", rank=options.rank, size=options.size
-    )
+    whole: Any = {"target": NONE, "pool_splits": True, "split_column": "", "group_by": ""}
+    options = dataclasses.replace(options, **whole)
+    plain = ReadOptions(**whole, rank=options.rank, size=options.size)
     try:
         found = roles.assign(readers.read(path, options), options)
     except errors.UserError as error:
@@ -69,7 +67,7 @@ def _listed(path: str, stem: str, options: ReadOptions) -> Iterator[Example]:
         found = roles.assign(readers.read(path, plain), plain)
     listing = found.listing
     rows = itertools.chain.from_iterable(map(range, map(len, listing.parts)))
-    for place, row, item in zip(listing.places, rows, assemble.items_of(found.inputs), strict=True):
+    for place, row, item in zip(listing.places, rows, items_of(found.inputs), strict=True):
         name = path if place == Path(path).name else f"{path}/{place}"
         own = stem if name == path else image_files.stem(place)
         name, own = (name, own) if listing.files is not None else (f"{name}[{row}]", f"{own}_{row}")
@@ -81,11 +79,8 @@ def _listed(path: str, stem: str, options: ReadOptions) -> Iterator[Example]:
 def _in_file(path: str, name: str, intake: Intake, options: ReadOptions) -> Iterator[Example]:
     stem = image_files.stem(name)
     item: decode.Item | None = None
-    if (
-        path.lower().endswith(image_files.SUFFIXES)
-        or not Path(path).is_file()
-        or (source := Source(Path(path))).images
-    ):
+    is_example = path.lower().endswith(image_files.SUFFIXES) or not Path(path).is_file()
+    if is_example or (source := Source(Path(path))).images:
         item = path
     elif containers.kind_of(head := source.heads.get(Path(path), b"")):
         item = path if _is_one_array(path, head, intake) else None
@@ -139,30 +134,25 @@ def _signals(items: list[decode.Item], intake: Intake) -> tuple[Any, dict[int, s
     for i, item in enumerate(items):
         try:
             signal = image_files.values_of(decode.open_image(item, intake.axes, 1))
-            found.append(Scan(inputs.signal_levels(signal, intake)))
+            found.append(Scan(inputs.scaled_signal(signal, intake)))
         except ValueError as error:
-            failures[i] = str(
-                error if isinstance(error, decode.BadImageError) else decode.bad(item, error)
-            )
-    is_even = all(scan.levels.shape == intake.shapes[0] for scan in found)
-    return np.stack([x.levels for x in found]) if found and is_even else ragged(found), failures
+            failures[i] = str(decode.bad(item, error))
+    is_even = all(scan.scaled.shape == intake.shapes[0] for scan in found)
+    return np.stack([x.scaled for x in found]) if found and is_even else ragged(found), failures
 
 
 def decoded(
     examples: Iterable[Example], intake: Intake
 ) -> Iterator[tuple[list[str], Any, list[str]]]:
-    """Chunk by chunk: names and levels of those that can be read, and the others' errors."""
+    """Chunk by chunk: names and scaled values of those that can be read, and the others' errors."""
     remaining = iter(examples)
     while chunk := list(itertools.islice(remaining, _CHUNK)):
         items = [example.item for example in chunk]
         if intake.resizes:
-            levels, failures, _ = decode.decode_chunk(
+            scaled, failures, _ = decode.decode_chunk(
                 items, intake.shapes[0], intake.scale, intake.axes
             )
         else:
-            levels, failures = _signals(items, intake)
-        yield (
-            [x.name for i, x in enumerate(chunk) if i not in failures],
-            levels,
-            [*failures.values()],
-        )
+            scaled, failures = _signals(items, intake)
+        names = [example.name for i, example in enumerate(chunk) if i not in failures]
+        yield names, scaled, [*failures.values()]

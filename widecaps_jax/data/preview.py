@@ -29,13 +29,13 @@ def spread(items: np.ndarray, most: int) -> np.ndarray:
     return items[np.linspace(0, len(items) - 1, min(most, len(items))).round().astype(int)]
 
 
-def as_bytes(levels: Any) -> np.ndarray:
-    levels = np.asarray(levels)
-    return levels if levels.dtype == np.uint8 else np.rint(levels).astype(np.uint8)
+def as_bytes(scaled: Any) -> np.ndarray:
+    scaled = np.asarray(scaled)
+    return scaled if scaled.dtype == np.uint8 else np.rint(scaled).astype(np.uint8)
 
 
 def shown(examples: Any, shape: tuple[int, ...]) -> np.ndarray:
-    """As bytes. Of signals: their first windows, unrounded, since a quiet one spans few levels."""
+    """As bytes. Of signals: their first windows, unrounded, since a quiet one varies little."""
     if len(shape) != 2:
         return as_bytes(examples)
     windows = [recordings.cut(x, 0, shape[0]) for x in examples]
@@ -51,10 +51,8 @@ def of(dataset: Dataset, kinds: Callable[[np.ndarray], np.ndarray] = np.asarray)
     """
     shape = dataset.image_shape
     if dataset.noun == "signals":
-        shape = (
-            recordings.window_for(dataset.train.images, None).get("window", shape[0]),
-            shape[1],
-        )
+        windows = recordings.window_for(dataset.train.images, None)
+        shape = (windows.get("window", shape[0]), shape[1])
     fitting = _BYTES // (math.prod(shape) * sum(IMAGES_A_CLASS.values()))
     trained = np.flatnonzero(splitting.counts(kinds(dataset.train.labels), 0))
     classes = spread(trained, min(max(fitting, _FEWEST_CLASSES), _MOST_CLASSES))

@@ -108,13 +108,13 @@ def common_rate(
     return known
 
 
-def levels_of(signal: Any) -> np.ndarray:
-    return getattr(signal, "levels", signal)
+def values_of(signal: Any) -> np.ndarray:
+    return getattr(signal, "scaled", signal)
 
 
 def lengths(signals: Any) -> np.ndarray:
     if signals.dtype == object:
-        return np.array([len(levels_of(signal)) for signal in signals[:]])
+        return np.array([len(values_of(signal)) for signal in signals[:]])
     return np.full(len(signals), signals.shape[1])
 
 
@@ -132,7 +132,7 @@ def window_for(signals: Any, asked: int | None) -> dict[str, int]:
 
 def cut(signal: Any, start: int, size: int) -> np.ndarray:
     """A shorter signal goes on with its last value."""
-    window = np.asarray(levels_of(signal)[start : start + size])
+    window = np.asarray(values_of(signal)[start : start + size])
     return np.pad(window, [(0, size - len(window)), (0, 0)], "edge")
 
 

@@ -1,6 +1,6 @@
-"""How stored values become levels, from 0 for black to 255 for white. Decided once for a data set.
+"""How stored values are scaled, to 0 for black and 255 for white. Decided once for a data set.
 
-The levels of 8-bit data are bytes. Those of deeper data are float32, and are not rounded.
+The scaled values of 8-bit data are bytes. Those of deeper data are float32, and are not rounded.
 """
 
 import math
@@ -21,7 +21,7 @@ _VALUES_AN_IMAGE = 2**14
 _STRAY_SHARE = 1e-4  # Hot pixels and the like, which must not decide the range.
 
 
-class Levels(np.ndarray):
+class Scaled(np.ndarray):
     """Values that have been through a window, so that a model does not apply it again.
 
     Indexing and joining keep the mark, and arithmetic drops it.
@@ -33,8 +33,8 @@ class Levels(np.ndarray):
         return array[()] if return_scalar else array.view(np.ndarray)
 
 
-def as_levels(images: Any) -> Levels:
-    return np.asarray(images).view(Levels)
+def as_scaled(images: Any) -> Scaled:
+    return np.asarray(images).view(Scaled)
 
 
 class Pixels(np.ndarray):
@@ -42,7 +42,7 @@ class Pixels(np.ndarray):
 
     Attributes:
         missing: The value that stands for no data.
-        shown: The levels that a viewer would show, from a DICOM file's own depth and window.
+        shown: The scaled values that a viewer would show, from a DICOM file's own depth and window.
         span: How many stored values lie between that viewer's black and white.
         spacing: The size of a pixel, in millimetres.
         rate: A recording's samples a second.
@@ -69,14 +69,14 @@ def _known(values: np.ndarray) -> np.ndarray | bool:
 
 
 class Scale(NamedTuple):
-    """From the values of `pixel_type`, with the bands last, to levels.
+    """From the values of `pixel_type`, with the bands last, to scaled values.
 
     It depends on nothing but the example's own values.
 
     Attributes:
         window: The values that become black and white. With `"each"` they are every example's own
             least and greatest in each band. With `"file"` they are those that its DICOM file gives.
-        rounded: Whether the levels of a deeper type are kept as bytes.
+        rounded: Whether the scaled values of a deeper type are kept as bytes.
         photographs: Whether the examples are pictures, which may also come in another depth.
         clips_strays: Whether `"each"` passes over a few values that lie far from all others.
     """
@@ -95,18 +95,18 @@ class Scale(NamedTuple):
 
     @property
     def keeps_bytes(self) -> bool:
-        """Whether 8-bit values are levels already, as they are in a picture beside deeper ones."""
+        """Whether 8-bit values are scaled already, as they are in a picture beside deeper ones."""
         return self.window == _BYTES or (self.pixel_type != "uint8" and self.photographs)
 
     @property
     def dtype(self) -> np.dtype:
-        """That of a data set's levels."""
+        """That of a data set's scaled values."""
         return np.dtype(np.uint8 if self.rounded or self.pixel_type == "uint8" else np.float32)
 
-    def marked(self, levels: np.ndarray) -> np.ndarray:
-        """As `Levels`, unless nothing would happen to them anyway."""
-        is_plain = levels.dtype == object or (levels.dtype == np.uint8 and self.keeps_bytes)
-        return levels if is_plain else levels.view(Levels)
+    def marked(self, scaled: np.ndarray) -> np.ndarray:
+        """As `Scaled`, unless nothing would happen to them anyway."""
+        is_plain = scaled.dtype == object or (scaled.dtype == np.uint8 and self.keeps_bytes)
+        return scaled if is_plain else scaled.view(Scaled)
 
     def strays(self, size: int) -> int:
         """How many of a band's values may be hot pixels, at either end."""
@@ -146,22 +146,22 @@ class Scale(NamedTuple):
         np.copyto(exact, 0, where=np.logical_not(known))
         return exact.clip(0, 255, out=exact).astype(np.float32, copy=False)
 
-    def levels(self, values: np.ndarray, is_batch: bool = False) -> np.ndarray:
+    def apply(self, values: np.ndarray, is_batch: bool = False) -> np.ndarray:
         """Not rounded. Raises ValueError for values that have no place among them."""
         if values.dtype == np.uint8 and self.keeps_bytes and self.window != FILE:
             return np.asarray(values)
         return self._exact(values, tuple(range(is_batch, values.ndim - 1)))
 
     def stored(self, values: np.ndarray, is_batch: bool = False) -> np.ndarray:
-        """The levels in the type that a data set keeps them in."""
-        levels = self.levels(values, is_batch)
-        is_inexact = levels.dtype != np.uint8 and self.dtype == np.uint8
-        return (np.rint(levels) if is_inexact else levels).astype(self.dtype, copy=False)
+        """The scaled values in the type that a data set keeps them in."""
+        scaled = self.apply(values, is_batch)
+        is_inexact = scaled.dtype != np.uint8 and self.dtype == np.uint8
+        return (np.rint(scaled) if is_inexact else scaled).astype(self.dtype, copy=False)
 
-    def values(self, levels: np.ndarray) -> np.ndarray:
+    def values(self, scaled: np.ndarray) -> np.ndarray:
         """Back in the data's units. Where each example has its own scale, from 0 to 1."""
         low, high = (0, 1) if isinstance(self.window, str) else map(np.array, self.window)
-        return low + np.asarray(levels) / 255 * (high - low)
+        return low + np.asarray(scaled) / 255 * (high - low)
 
     def __str__(self) -> str:
         if isinstance(self.window, str):
@@ -214,10 +214,10 @@ def checked_window(window: Any) -> Window | None:
 
 
 def are_bytes(values: np.ndarray, white: float) -> bool:
-    """Whether these are 8-bit levels, on a scale from 0 to `white`."""
-    levels = values.astype(float) * (255 / white)
-    is_within = levels.min() > -0.5 and 0.5 < levels.max() < 255.5
-    return bool(is_within and np.abs(levels - levels.round()).max() < 1e-3)
+    """Whether these are 8-bit pixel values, on a scale from 0 to `white`."""
+    scaled = values.astype(float) * (255 / white)
+    is_within = scaled.min() > -0.5 and 0.5 < scaled.max() < 255.5
+    return bool(is_within and np.abs(scaled - scaled.round()).max() < 1e-3)
 
 
 def _window(values: np.ndarray) -> tuple[float, float]:

@@ -22,10 +22,10 @@ def _drawn(rng: np.random.Generator) -> tuple[Image.Image, Image.Image]:
         draw = ImageDraw.Draw(mask).ellipse if kind == 1 else ImageDraw.Draw(mask).rectangle
         draw([*corner, *(corner + side)], kind)
     clouds = Image.fromarray(rng.random((6, 6), np.float32)).resize(mask.size)
-    levels = (
+    pixels = (
         40 + 80 * np.asarray(clouds) + 80 * (np.asarray(mask) > 0) + rng.normal(0, 12, size[::-1])
     )
-    return Image.fromarray(levels.clip(0, 255).astype(np.uint8)), mask
+    return Image.fromarray(pixels.clip(0, 255).astype(np.uint8)), mask
 
 
 def written(folder: Path) -> Path:

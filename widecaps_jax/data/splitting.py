@@ -138,8 +138,8 @@ def shots(labels: np.ndarray, count: int, seed: int) -> np.ndarray:
     if labels.ndim == 1:
         return np.flatnonzero(_ranks(labels, seed)[0] < count)
     order = np.random.default_rng(seed).permutation(len(labels))
-    marks = np.column_stack([labels, ~labels.any(1)]).astype(bool)[order]
+    multi_hot = np.column_stack([labels, ~labels.any(1)]).astype(bool)[order]
     kept = np.zeros(len(labels), bool)
-    for column in marks.T[np.argsort(marks.sum(0), kind="stable")]:
+    for column in multi_hot.T[np.argsort(multi_hot.sum(0), kind="stable")]:
         kept[np.flatnonzero(column & ~kept)[: max(count - column[kept].sum(), 0)]] = True
     return np.sort(order[kept])

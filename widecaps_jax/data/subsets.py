@@ -50,16 +50,12 @@ def named(dataset: Dataset) -> Dataset:
         names = np.concatenate([split.names for split in splits.values()]).tolist()
         if len(set(names) - {""}) == len(names):
             return dataset
-    splits = {k: dataclasses.replace(s, ids=places(k, len(s))) for k, s in splits.items()}
-    return dataclasses.replace(dataset, **splits)  # type: ignore[arg-type]
+    return dataset.mapped(lambda k, split: dataclasses.replace(split, ids=places(k, len(split))))
 
 
 def hashed(dataset: Dataset) -> Dataset:
     """With hashes of its images as they now are, which every subset and task then keeps."""
-    splits = {
-        k: dataclasses.replace(s, hashes=s.content_hashes()) for k, s in dataset.splits.items()
-    }
-    return dataclasses.replace(dataset, **splits)  # type: ignore[arg-type]
+    return dataset.mapped(lambda _, x: dataclasses.replace(x, hashes=x.content_hashes()))
 
 
 def holding_out(
@@ -94,7 +90,8 @@ def with_shots(dataset: Dataset, shots: int | None, seed: int) -> Dataset:
     if dataset.target != "class":
         raise errors.UserError("data.shots counts the examples of a class. Use data.train_limit.")
     train = dataset.train.take(splitting.shots(dataset.train.labels, shots, seed))
-    origin = f"{dataset.origin('train')}, cut to {'at least ' * dataset.multilabel}{shots} a class"
+    count = f"at least {shots}" if dataset.multilabel else shots
+    origin = f"{dataset.origin('train')}, cut to {count} a class"
     return dataclasses.replace(replaced(dataset, "train", train, origin), shots=shots)
 
 

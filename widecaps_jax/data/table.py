@@ -130,9 +130,8 @@ class Table:
         """A listing's rows, in the splits and the order that `dataset` has them in."""
         left, table = {name: row for row, name in enumerate(self.name)}, Table.empty()
         for name, split in dataset.splits.items():
-            table += self.take([left.pop(example) for example in split.names]).with_all(
-                "split", name
-            )
+            rows = [left.pop(example) for example in split.names]
+            table += self.take(rows).with_all("split", name)
         table += self.take(list(left.values()))
         return dataclasses.replace(table, origins=dataset.origins)
 

@@ -35,12 +35,8 @@ def _encoding_of(path: Path, _version: str) -> str | None:
     with open_file(path) as file:
         content = file.read()
     found = chardet.detect(content, max_bytes=len(content) + 1, include_encodings=_ENCODINGS)
-    if (
-        (encoding := found["encoding"])
-        and path.suffix.lower() in (".csv", ".tsv")
-        and not content.isascii()
-        and "utf" not in encoding.lower()
-    ):
+    encoding, is_csv = found["encoding"], path.suffix.lower() in (".csv", ".tsv")
+    if encoding and is_csv and not content.isascii() and "utf" not in encoding.lower():
         log.warning("%s is read as %s. If its text looks wrong, save it as UTF-8.", path, encoding)
     return encoding
 

@@ -58,10 +58,10 @@ def overlaid(split: Split, classes: int, shift: int) -> Split:
         partners[same] = rng.integers(len(split), size=same.sum())
     images = np.asarray(split.images)
     first, second = _shifted(images, shift, rng), _shifted(images[partners], shift, rng)
-    marks, names = np.eye(classes, dtype=np.int32), split.names.astype(object)
+    one_hot, names = np.eye(classes, dtype=np.int32), split.names.astype(object)
     return Split(
         first + np.minimum(second, 255 - first),
-        marks[labels] + marks[labels[partners]],
+        one_hot[labels] + one_hot[labels[partners]],
         ids=names + " + " + names[partners],
         hashes=split.hashes,
     )
@@ -69,9 +69,11 @@ def overlaid(split: Split, classes: int, shift: int) -> Split:
 
 def overlapping(dataset: Dataset, shift: int) -> Dataset:
     """MultiMNIST (Sabour et al. 2017). Training images stay single: each step pairs them anew."""
-    classes, origins = len(dataset.class_names), dict(dataset.origins)
-    splits = {k: overlaid(s, classes, shift) for k, s in dataset.splits.items() if k != "train"}
-    origins |= {name: f"{dataset.origin(name)}, in overlapping pairs" for name in splits}
-    marks = np.eye(classes, dtype=np.int32)[dataset.train.labels]
-    splits["train"] = dataclasses.replace(dataset.train, labels=marks)
-    return dataclasses.replace(dataset, origins=origins, **splits)  # type: ignore[arg-type]
+    classes, held = len(dataset.class_names), [name for name in dataset.splits if name != "train"]
+    origins = {name: f"{dataset.origin(name)}, in overlapping pairs" for name in held}
+    one_hot = np.eye(classes, dtype=np.int32)[dataset.train.labels]
+    train = dataclasses.replace(dataset.train, labels=one_hot)
+    return dataset.mapped(
+        lambda name, split: train if name == "train" else overlaid(split, classes, shift),
+        origins={**dataset.origins, **origins},
+    )

@@ -31,10 +31,8 @@ class Extractor:
         self, experiment: Experiment, weights: Callable[[], tuple[Variables, str]]
     ) -> None:
         model, info = experiment.config.model, experiment.info
-        backbone, dtype = (
-            experiment.network.inner.backbone,
-            build.compute_dtype(experiment.config),
-        )
+        backbone = experiment.network.inner.backbone
+        dtype = build.compute_dtype(experiment.config)
 
         def run(variables: Variables, images: jax.Array) -> jax.Array:
             pixels = info.normalized(images / 255).astype(dtype)

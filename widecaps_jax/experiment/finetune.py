@@ -9,6 +9,8 @@ from widecaps_jax.models.variables import Variables
 from widecaps_jax.runs import checkpoints
 from widecaps_jax.runs.loading import read
 
+_OF_THE_CLASSES = ("classes", "classifier", "attention", "decoder", "presence", "readout")
+
 
 def _module(key: str) -> str:
     """`params.backbone.stem1.norm.scale` belongs to `backbone.stem1`."""
@@ -24,22 +26,15 @@ def transferred(experiment: Experiment, fresh: Variables) -> Variables:
     modules = {_module(key) for key in new}
     # Weights of the right shape still mean nothing for other classes, or under another router.
     if record.info.class_names != experiment.info.class_names:
-        anew |= {
-            m
-            for m in modules
-            if m.startswith(
-                ("classes", "classifier", "attention", "decoder", "presence", "readout")
-            )
-        }
+        anew |= {m for m in modules if m.startswith(_OF_THE_CLASSES)}
     if plugins.portable(record.config.model.routing) != plugins.portable(config.model.routing):
         anew |= {m for m in modules if not m.startswith(("backbone", "primary"))}
     if anew == modules:
         raise errors.UserError(
             f"No weights of {source} fit this model. Use the same model settings as that run."
         )
-    if config.train.freeze_backbone and (
-        lost := sorted(m for m in anew if m.startswith("backbone"))
-    ):
+    lost = sorted(m for m in anew if m.startswith("backbone"))
+    if config.train.freeze_backbone and lost:
         raise errors.UserError(
             f"train.freeze_backbone would freeze random weights: {', '.join(lost)} of "
             f"{source} do not fit this model or these images."

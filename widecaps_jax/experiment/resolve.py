@@ -58,7 +58,7 @@ class Experiment:
 
     @property
     def loss(self) -> str:
-        if self.info.target_name == "none":
+        if not self.info.has_labels:
             return self.config.train.objective or objectives.DEFAULT
         return self.config.loss.name
 

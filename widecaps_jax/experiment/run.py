@@ -21,6 +21,7 @@ from widecaps_jax.runs.run_folder import Result, RunFolder
 from widecaps_jax.runs.store import FolderStore
 from widecaps_jax.training.loop import Loop
 from widecaps_jax.training.steps import Steps, TrainState
+from widecaps_jax.units import counted
 
 
 def _leak_warnings(experiment: Experiment, folder: RunFolder, is_new: bool) -> list[str]:
@@ -34,11 +35,9 @@ def _leak_warnings(experiment: Experiment, folder: RunFolder, is_new: bool) -> l
 
 
 def _announce(experiment: Experiment, folder: RunFolder, leaks: list[str]) -> None:
-    config, dataset, report = (
-        experiment.config,
-        experiment.dataset,
-        reports.of(experiment.info.task),
-    )
+    config = experiment.config
+    dataset = experiment.dataset
+    report = reports.of(experiment.info.task)
     for line in description.describe(dataset, report.describe(dataset)):
         log.info("%s", line)
     for doubt in [*report.warnings(dataset), *leaks]:
@@ -49,7 +48,7 @@ def _announce(experiment: Experiment, folder: RunFolder, leaks: list[str]) -> No
     )
     log.info(
         "Training: %s of %d steps of %d examples, on %d × %s, in %s.",
-        "1 epoch" if config.train.epochs == 1 else f"{config.train.epochs} epochs",
+        counted(config.train.epochs, "epoch"),
         *(experiment.steps_per_epoch, config.train.batch_size),
         *(jax.device_count(), jax.devices()[0].device_kind, folder.path),
     )

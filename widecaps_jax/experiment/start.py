@@ -8,6 +8,7 @@ import flax.linen as nn
 import jax
 from flax import traverse_util
 
+from widecaps_jax.data import Split
 from widecaps_jax.data.batches import Augmentation
 from widecaps_jax.experiment import features, finetune
 from widecaps_jax.experiment.resolve import Experiment
@@ -26,13 +27,12 @@ class _Given(nn.Module):
 
 
 def _on_features(experiment: Experiment, extractor: features.Extractor) -> Experiment:
-    splits = {
-        name: dataclasses.replace(split, images=features.FeatureMaps(split.images, extractor))
-        for name, split in experiment.dataset.splits.items()
-    }
+    def with_features(_: str, split: Split) -> Split:
+        return dataclasses.replace(split, images=features.FeatureMaps(split.images, extractor))
+
     return dataclasses.replace(
         experiment,
-        dataset=dataclasses.replace(experiment.dataset, **splits),  # type: ignore[arg-type]
+        dataset=experiment.dataset.mapped(with_features),
         # The steps divide by 255 and then normalise, which now cancel.
         info=dataclasses.replace(
             experiment.info, input_shape=extractor.shape, mean=[0], std=[1 / 255]

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from widecaps_jax import errors, ops
-from widecaps_jax.data.scale import Scale, as_levels, without_strays
+from widecaps_jax.data.scale import Scale, as_scaled, without_strays
 from widecaps_jax.runs.model import Predictor
 
 TOLERANCE = 1e-4
@@ -38,7 +38,7 @@ def _described(model: Predictor) -> dict[str, Any]:
 
 
 def _pixels(values: jax.Array, scale: Scale, size: int) -> jax.Array:
-    """In 0..1, as `Scale.levels` gives them."""
+    """In 0..1, as `Scale.apply` gives them."""
     x, space = values.astype(np.float32), tuple(range(1, values.ndim - 1))
     if isinstance(scale.window, str):
         low, high = x.min(space, keepdims=True), x.max(space, keepdims=True)
@@ -51,11 +51,9 @@ def _pixels(values: jax.Array, scale: Scale, size: int) -> jax.Array:
             low, high = without_strays(low, high, *inner, where=jnp.where)
         return ((x - low) / jnp.where(high > low, high - low, 1)).clip(0, 1)
     low, high = (jnp.array(end, np.float32) for end in scale.window)
-    return (
-        x / 255
-        if scale.window == (0, 255) and values.dtype == np.uint8
-        else ((x - low) / (high - low)).clip(0, 1)
-    )
+    if scale.window == (0, 255) and values.dtype == np.uint8:
+        return x / 255
+    return ((x - low) / (high - low)).clip(0, 1)
 
 
 def needs_float64(model: Predictor) -> bool:
@@ -118,13 +116,13 @@ def _onnx(model: Predictor, takes: jax.ShapeDtypeStruct) -> tuple[bytes, Runner]
     return content, lambda images: session.run(None, {"images": images})[0]
 
 
-def _as_stored(levels: np.ndarray, scale: Scale, dtype: Any) -> np.ndarray:
-    values = np.asarray(levels) if isinstance(scale.window, str) else scale.values(levels)
+def _as_stored(scaled: np.ndarray, scale: Scale, dtype: Any) -> np.ndarray:
+    values = np.asarray(scaled) if isinstance(scale.window, str) else scale.values(scaled)
     return (values.round().clip(0, 255) if dtype == np.uint8 else values).astype(dtype)
 
 
 def export(model: Predictor, as_onnx: bool, examples: np.ndarray | None = None) -> Program:
-    """It is checked against the live model on noise, and on the levels in `examples`.
+    """It is checked against the live model on noise, and on the scaled `examples`.
 
     A number's difference is in units of its deviation in training.
     """
@@ -136,9 +134,9 @@ def export(model: Predictor, as_onnx: bool, examples: np.ndarray | None = None) 
     if examples is not None and examples.shape[1:] == model.image_shape:
         checks[1] = examples[:16]
 
-    def gap(levels: np.ndarray) -> float:
-        values = _as_stored(levels, scale, takes.dtype)
-        expected = model.task.outputs(live.logits(as_levels(scale.levels(values, True))))
+    def gap(scaled: np.ndarray) -> float:
+        values = _as_stored(scaled, scale, takes.dtype)
+        expected = model.task.outputs(live.logits(as_scaled(scale.apply(values, True))))
         with jax.enable_x64(needs_float64(model)):
             found = np.asarray(run(values))
         return float(np.max(np.abs(found - expected) / model.task.details.get("std", 1)))

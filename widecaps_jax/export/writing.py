@@ -35,7 +35,7 @@ def _program(model: Predictor, as_onnx: bool, examples: np.ndarray | None) -> tu
 def write(
     model: Predictor, path: files.PathLike, half: bool = False, examples: np.ndarray | None = None
 ) -> str:
-    """Returns what the file holds. A program is also checked on the levels in `examples`."""
+    """Returns what the file holds. A program is also checked on the scaled `examples`."""
     suffix = Path(path).suffix.lower()
     if suffix == weights_file.SUFFIX:
         content, summary = _weights(model, half)

@@ -42,12 +42,10 @@ class Decoder(nn.Module):
     ) -> Float[Array, "batch ..."]:
         """`labels` choose the capsule that is kept. Without them, the longest is.
 
-        As 0 and 1 in `[batch, classes]` they keep several; `[batch, parts, classes]` gives a
-        picture for each part.
+        As 0 and 1 in `[batch, classes]` they keep several; `[batch, pictures, classes]` gives
+        so many pictures.
         """
-        poses = poses.squeeze(
-            tuple(range(1, poses.ndim - 2))
-        )  # A last layer's grid of one position.
+        poses = poses.squeeze(tuple(range(1, poses.ndim - 2)))  # A grid of one position.
         kept = kept_capsules(poses, labels)
         x = (poses[:, None] if kept.ndim == 3 else poses) * kept[..., None]
         *hidden, last = (nn.Dense(n) for n in (*self.widths, math.prod(self.image_shape)))

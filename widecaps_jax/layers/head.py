@@ -1,7 +1,6 @@
 """From a feature map to class capsules."""
 
 import dataclasses
-import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -83,6 +82,20 @@ class HiddenLayer(NamedTuple):
     padding: str = "VALID"
 
 
+def hidden_layers(
+    head: Any, x: Capsules | Routed, train: bool
+) -> tuple[Capsules | Routed, dict[str, Routed]]:
+    """For a module with `CapsuleHead`'s fields: the last of its hidden layers' outputs, and all."""
+    router, found = registry.resolve(head.router), {}
+    router = router.with_default("raw_pose", True) if head.hidden_raw_pose else router
+    for i, sizes in enumerate(head.hidden, start=1):
+        types, *window = HiddenLayer(*sizes)
+        shared = (head.transform, head.scale_votes, head.symmetry)
+        layer = CapsuleLayer(types, router, *window, *shared, name=f"hidden{i}")  # type: ignore
+        x = found[f"hidden{i}"] = layer(x, train)
+    return x, found
+
+
 class AttentionCapsules(nn.Module):
     """Squeeze-and-excitation over the class capsules.
 
@@ -158,24 +171,20 @@ class CapsuleHead(Synchronised):
     @nn.compact
     def capsules(self, features: FeatureMap, train: bool = False) -> Output:
         """The same, with every layer on the way."""
-        router = registry.resolve(self.router)
-        inner = router.with_default("raw_pose", True) if self.hidden_raw_pose else router
-        layer = functools.partial(
-            CapsuleLayer,
-            transform=self.transform,
+        router, primary = registry.resolve(self.router), self.primary(features, train)
+        children, hidden = hidden_layers(self, primary, train)
+        last = CapsuleLayer(
+            self.num_classes,
+            router,
+            self.class_kernel,
+            transform=self.transform if self.class_votes else NO_VOTES,
             scale_votes=self.scale_votes,
             symmetry=self.symmetry,
+            oriented=False,
+            name="classes",
         )
-        grid: Capsules | Routed = self.primary(features, train)
-        layers = {"primary": grid}
-        for i, sizes in enumerate(self.hidden, start=1):
-            hidden = layer(router=inner, **HiddenLayer(*sizes)._asdict(), name=f"hidden{i}")
-            grid = hidden(grid, train)
-            layers[f"hidden{i}"] = grid
-        votes = self.transform if self.class_votes else NO_VOTES
-        last = functools.partial(layer, transform=votes, oriented=False, name="classes")
-        routed = last(self.num_classes, router, self.class_kernel)(grid, train)
-        layers["classes"], classes = class_capsules(routed, self.class_kernel, router)
+        routed, classes = class_capsules(last(children, train), self.class_kernel, router)
+        layers: dict[str, Capsules | Routed] = {"primary": primary, **hidden, "classes": routed}
         if self.attention is None:
             return Output(classes, layers)
         classes, gate = self.attention(classes, router.trait("gives"))

@@ -33,7 +33,7 @@ class CapsuleUNet(UNet):
         primary = layers.PrimaryCapsules(widths[2] // self.dim, self.dim, name="primary")
         capsules: layers.Capsules | Routed = primary(maps[-1], train)
         for level, width in enumerate(widths[2:], start=2):
-            for name, stride in [("down", 2)] * (level > 2) + [("encode", 1)]:
+            for name, stride in ([("down", 2)] if level > 2 else []) + [("encode", 1)]:
                 sizes = (width // self.dim, self.dim, 3, stride, self.router)
                 layer = layers.ConvCapsuleLayer(*sizes, False, norm=True, name=f"{name}{level}")
                 capsules = layer(capsules, train)

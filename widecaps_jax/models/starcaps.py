@@ -58,7 +58,11 @@ class StarCaps(Synchronised):
     @nn.compact
     def __call__(self, images: FeatureMap, train: bool = False) -> layers.Output:
         capsule_layer = functools.partial(
-            layers.CapsuleLayer, scale_votes=self.scale_votes, symmetry=self.symmetry
+            layers.CapsuleLayer,
+            router=self.router,
+            transform=self.transform,
+            scale_votes=self.scale_votes,
+            symmetry=self.symmetry,
         )
 
         # A convolution with batch norm and a ReLU, and a second one that is read as 4×4 poses.
@@ -67,26 +71,11 @@ class StarCaps(Synchronised):
 
         # Convolutional capsule layers, in which each child has one vote for all its parents.
         for i, sizes in enumerate(self.hidden or (), start=1):
-            types, kernel, stride, padding = layers.HiddenLayer(*sizes)
-            hidden = capsule_layer(
-                types,
-                self.router,
-                kernel,
-                stride,
-                padding,
-                transform=self.transform,
-                name=f"hidden{i}",
-            )
+            hidden = capsule_layer(**layers.HiddenLayer(*sizes)._asdict(), name=f"hidden{i}")
             x = found[f"hidden{i}"] = hidden(x, train)
 
         votes = self.transform if self.class_votes else NO_VOTES
-        last = capsule_layer(
-            self.num_classes,
-            self.router,
-            self.class_kernel,
-            transform=votes,
-            oriented=False,
-            name="classes",
-        )
+        classes_layer = functools.partial(capsule_layer, oriented=False, name="classes")
+        last = classes_layer(self.num_classes, kernel=self.class_kernel, transform=votes)
         found["classes"], classes = class_capsules(last(x, train), self.class_kernel, self.router)
         return layers.Output(classes, found)

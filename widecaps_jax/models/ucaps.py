@@ -34,10 +34,10 @@ class Block(nn.Module):
 
 def margin_loss(lengths: Array, labels: Array) -> Array:
     """Half the margin loss, at 0.7 and 0.3, against the labels shrunk to the capsules' grid."""
-    marks = nn.one_hot(labels, lengths.shape[-1])
+    one_hot = nn.one_hot(labels, lengths.shape[-1])
     present, known = (
         jax.image.resize(x, (*lengths.shape[:-1], x.shape[-1]), "linear", antialias=False)
-        for x in (marks, marks.sum(-1, keepdims=True))
+        for x in (one_hot, one_hot.sum(-1, keepdims=True))
     )
     missed, extra = nn.relu(0.7 - lengths) ** 2, nn.relu(lengths - 0.3) ** 2
     return 0.5 * jnp.sum(present * missed + 0.5 * (known - present) * extra, -1).mean()

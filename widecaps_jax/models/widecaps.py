@@ -1,17 +1,17 @@
 """WideCaps (Pawan et al., arXiv 2108.03627): a wide residual backbone, and FM routing."""
 
-import functools
 from collections.abc import Sequence
 
 import flax.linen as nn
 from jax import Array
 
 from widecaps_jax import layers
-from widecaps_jax.layers.head import NO_VOTES, class_capsules, default, hand_down_symmetry
+from widecaps_jax.layers import head
+from widecaps_jax.layers.head import default, hand_down_symmetry
 from widecaps_jax.models.backbone import Backbone, features_of
 from widecaps_jax.ops.maps import FeatureMap
 from widecaps_jax.ops.norm import Synchronised
-from widecaps_jax.routing import Routed, registry
+from widecaps_jax.routing import registry
 
 
 class WideCaps(Synchronised):
@@ -61,37 +61,28 @@ class WideCaps(Synchronised):
     ) -> layers.Output:
         """A decoder rebuilds the capsules of the `labels`, at `image_shape` if these are crops."""
         router = registry.resolve(self.router)
-        capsule_layer = functools.partial(
-            layers.CapsuleLayer, scale_votes=self.scale_votes, symmetry=self.symmetry
-        )
 
         # Four plain convolutions, then 16 wide bottleneck layers with squeeze-and-excitation.
         features = features_of(self.backbone, images, train)
 
         # A strided convolution with batch norm, read as 4×4 poses and squashed.
-        x: layers.Capsules | Routed = self.primary(features, train)
-        found = {"primary": x}
+        primary = self.primary(features, train)
 
-        # The paper has no hidden capsule layer.
-        inner = router.with_default("raw_pose", True) if self.hidden_raw_pose else router
-        for i, sizes in enumerate(self.hidden, start=1):
-            types, kernel, stride, padding = layers.HiddenLayer(*sizes)
-            hidden = capsule_layer(
-                types, inner, kernel, stride, padding, transform=self.transform, name=f"hidden{i}"
-            )
-            x = found[f"hidden{i}"] = hidden(x, train)
+        # The paper has no hidden capsule layer, so by default the children are those.
+        children, hidden = head.hidden_layers(self, primary, train)
 
         # Each pose is multiplied by a matrix for each class, and the votes are routed.
-        votes = self.transform if self.class_votes else NO_VOTES
-        last = capsule_layer(
+        last = layers.CapsuleLayer(
             self.num_classes,
             router,
             self.class_kernel,
-            transform=votes,
+            transform=self.transform if self.class_votes else head.NO_VOTES,
+            scale_votes=self.scale_votes,
+            symmetry=self.symmetry,
             oriented=False,
             name="classes",
         )
-        found["classes"], classes = class_capsules(last(x, train), self.class_kernel, router)
+        routed, classes = head.class_capsules(last(children, train), self.class_kernel, router)
 
         # Attention capsules: squeeze-and-excitation over the classes.
         gate = None
@@ -101,4 +92,6 @@ class WideCaps(Synchronised):
         rebuilt = None
         if decoder := self.decoder_for(image_shape or images.shape[1:]):
             rebuilt = decoder(classes.pose, classes.logit.argmax(-1) if labels is None else labels)
-        return layers.Output(classes, found, gate, rebuilt)
+        return layers.Output(
+            classes, {"primary": primary, **hidden, "classes": routed}, gate, rebuilt
+        )

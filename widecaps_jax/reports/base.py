@@ -66,20 +66,20 @@ class Report:
             names, _, failures = chunk[0]
             yield from (errors.UserError(f"cannot read {failure}") for failure in failures)
             each = (
-                target.predicted(forward, levels)
-                for (target, forward, _), (_, levels, _) in zip(models, chunk, strict=True)
+                target.predicted(forward, scaled)
+                for (target, forward, _), (_, scaled, _) in zip(models, chunk, strict=True)
             )
             for name, outputs in zip(names, np.mean([*each], 0) if names else (), strict=True):
                 yield from ([name, *row] for row in self.predicted_rows(outputs, top_k))
 
-    def files_as_levels(self, examples: Sequence[predicting.Example], intake: Intake) -> Any:
+    def read_examples(self, examples: Sequence[predicting.Example], intake: Intake) -> Any:
         """Of a few examples."""
-        _, levels, failures = next(predicting.decoded(examples, intake))
+        _, scaled, failures = next(predicting.decoded(examples, intake))
         if failures:
             raise errors.UserError(f"Cannot read {errors.listed(failures, 20, '; ')}")
-        return levels
+        return scaled
 
-    def drawn(self, forward: Forward, levels: Any) -> tuple[list[np.ndarray], str] | None:
+    def drawn(self, forward: Forward, scaled: Any) -> tuple[list[np.ndarray], str] | None:
         """If each answer is a picture by itself: those, and their legend."""
         return None
 
@@ -156,4 +156,4 @@ def _pictures(split: Split, rows: np.ndarray) -> np.ndarray:
     if images.dtype != object:
         length, *rest = images.shape[1:]
         return preview.shown(images[rows], (min(length, recordings.LONGEST_WHOLE), *rest))
-    return preview.shown(images[rows], (_SHOWN_SAMPLES, images[0].levels.shape[1]))
+    return preview.shown(images[rows], (_SHOWN_SAMPLES, images[0].scaled.shape[1]))

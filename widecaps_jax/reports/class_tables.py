@@ -1,10 +1,12 @@
 """What `evaluation.score` gives, as the tables and sentences of the terminal and the reports."""
 
-from widecaps_jax.reports.pieces import Shaded, Table
+from widecaps_jax.reports.pieces import Shaded, Table, metric_table
 from widecaps_jax.tasks.answers import Metric, Scores
 from widecaps_jax.tasks.classification import evaluation
+from widecaps_jax.units import counted
 
 LARGEST_MATRIX = 30  # With more classes, the commonest confusions are listed instead.
+_COMMONEST = 20
 _BY_CLASS = {
     "precision": Metric("Precision", ".1%"),
     "sensitivity": Metric("Sensitivity (recall)", ".1%"),
@@ -15,15 +17,9 @@ _BY_CLASS = {
 
 
 def class_table(scores: Scores, intervals: bool = False) -> Table:
-    def cell(entry: Scores, name: str) -> str:
-        ends = entry["intervals"].get(name) if intervals else None
-        return _BY_CLASS[name].with_interval(entry[name], ends)
-
-    rows = [
-        [entry["name"], f"{entry['examples']:,}", *(cell(entry, name) for name in _BY_CLASS)]
-        for entry in scores["classes"]
-    ]
-    return [["Class", "Examples", *(metric.title for metric in _BY_CLASS.values())], *rows]
+    counts = ["Examples", *(f"{entry['examples']:,}" for entry in scores["classes"])]
+    table = metric_table("Class", scores["classes"], _BY_CLASS, intervals)
+    return [[name, count, *rest] for (name, *rest), count in zip(table, counts, strict=True)]
 
 
 def method(scores: Scores) -> list[str]:
@@ -52,9 +48,7 @@ def method(scores: Scores) -> list[str]:
             "AUC, precision and F1 are means over the classes."
         )
     if groups := scores["groups"]:
-        said.append(
-            f"Intervals allow for the images coming in {groups:,} group{'s' * (groups > 1)}."
-        )
+        said.append(f"Intervals allow for the images coming in {counted(groups, 'group')}.")
     else:
         said.append("Intervals take the examples to be independent.")
     if not scores["calibrated"]:
@@ -67,18 +61,12 @@ def method(scores: Scores) -> list[str]:
     return said
 
 
-def commonest_confusions(scores: Scores, count: int = 20) -> list[tuple[str, str, int]]:
-    """True class, predicted class and how often: for when the matrix is too large to show."""
-    names = [entry["name"] for entry in scores["classes"]]
-    return [(names[i], names[j], times) for i, j, times in scores["confusions"][:count]]
-
-
 def confusions(scores: Scores) -> Table:
     entries = scores["classes"]
-    if len(entries) > LARGEST_MATRIX:
-        rows = commonest_confusions(scores)
-        return [["True class", "Predicted", "Examples"], *([a, b, str(n)] for a, b, n in rows)]
     names = [entry["name"] for entry in entries]
+    if len(entries) > LARGEST_MATRIX:
+        rows = ([names[i], names[j], str(n)] for i, j, n in scores["confusions"][:_COMMONEST])
+        return [["True class", "Predicted", "Examples"], *rows]
     are_short = max(map(len, names)) <= 4  # Longer ones head their columns by number.
     table = [["True \\ predicted", *(names if are_short else map(str, range(len(names))))]]
     for i, (entry, counts) in enumerate(zip(entries, scores["confusion"], strict=True)):

@@ -47,9 +47,8 @@ class ClassReport(Report):
 
     def predicted_rows(self, outputs: np.ndarray, top_k: int | None) -> Iterator[Sequence[str]]:
         """Several labels each have their own answer, so all are printed."""
-        for label in np.argsort(-outputs, kind="stable")[
-            : top_k or (None if self.task.several else 1)
-        ]:
+        count = top_k or (None if self.task.several else 1)
+        for label in np.argsort(-outputs, kind="stable")[:count]:
             yield self.names[label], f"{outputs[label]:.6f}"
 
     def evidence(self, logits: np.ndarray, output: int) -> np.ndarray:
@@ -90,11 +89,9 @@ class ClassReport(Report):
 
     def tables(self, scores: Scores, intervals: bool) -> dict[str, Table]:
         found = {"By class": class_tables.class_table(scores, intervals)}
-        return (
-            found
-            if self.task.several
-            else found | {"Confusion matrix": class_tables.confusions(scores)}
-        )
+        if not self.task.several:
+            found["Confusion matrix"] = class_tables.confusions(scores)
+        return found
 
     def figures(self, answers: Answers, scores: Scores) -> dict[str, "Figure"]:
         from widecaps_jax.reports import curves  # Matplotlib is slow to import.

@@ -6,8 +6,8 @@ from matplotlib.figure import Figure
 from sklearn import calibration, metrics
 
 from widecaps_jax import plots
+from widecaps_jax.tasks.answers import Scores
 from widecaps_jax.tasks.classification import bootstrap
-from widecaps_jax.tasks.classification.evaluation import Scores
 from widecaps_jax.tasks.classification.predictions import Predictions
 
 _MOST_CURVES = 10  # As many as there are colours.
@@ -35,7 +35,7 @@ def _drawn_classes(scores: Scores) -> tuple[list[int], str]:
 
 def _by_class(found: Predictions, scores: Scores) -> dict[str, Figure]:
     assert found.probabilities is not None
-    (classes, title), truth = _drawn_classes(scores), found.marks(found.labels)
+    (classes, title), truth = _drawn_classes(scores), found.multi_hot(found.labels)
     if not classes:
         return {}
     rows = (len(classes) + 1) // 2

@@ -4,7 +4,7 @@ import dataclasses
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -19,9 +19,6 @@ from widecaps_jax.reports.pieces import Table, Tile, metric_table
 from widecaps_jax.tasks.answers import Answers, Scores
 from widecaps_jax.tasks.base import Forward, Task
 from widecaps_jax.tasks.masks import OVERLAPS, blaming
-
-if TYPE_CHECKING:
-    pass
 
 
 class MaskReport(Report):
@@ -45,18 +42,12 @@ class MaskReport(Report):
         ]
 
     def warnings(self, dataset: Dataset) -> list[str]:
-        counts = self.counts(dataset)
-        return [
-            f"These classes are in no {split} mask: {errors.listed(absent)}."
-            for split in ("train", "test")
-            if (
-                absent := [
-                    repr(name)
-                    for name, n in zip(self.names, counts.get(split, ()), strict=False)
-                    if not n
-                ]
-            )
-        ]
+        found = []
+        for split, counts in self.counts(dataset).items():
+            absent = [repr(name) for name, n in zip(self.names, counts, strict=True) if not n]
+            if absent and split != "validation":
+                found.append(f"These classes are in no {split} mask: {errors.listed(absent)}.")
+        return found
 
     def preview(self, dataset: Dataset) -> tuple[preview.Preview, Sequence[str]]:
         rows = [
@@ -74,16 +65,16 @@ class MaskReport(Report):
         channels = self.task.coding.channels
         return list(predicting.joined_channels(examples, channels) if channels else examples)
 
-    def files_as_levels(self, examples: Sequence[predicting.Example], intake: Intake) -> Any:
+    def read_examples(self, examples: Sequence[predicting.Example], intake: Intake) -> Any:
         found = []
         for example in self._examples(examples):
             with blaming(example.name):
                 found.append(self.task.scan_of(scans.read(example.item), intake))
         return ragged(found)
 
-    def drawn(self, forward: Forward, levels: Any) -> tuple[list[np.ndarray], str]:
+    def drawn(self, forward: Forward, scaled: Any) -> tuple[list[np.ndarray], str]:
         pictures = [
-            outlines.outlined(x, [self.task.segmented(forward, x)], self.task.first) for x in levels
+            outlines.outlined(x, [self.task.segmented(forward, x)], self.task.first) for x in scaled
         ]
         return pictures, self.legend
 

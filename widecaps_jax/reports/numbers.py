@@ -27,9 +27,8 @@ class NumberReport(Report):
 
     def spelt(self, numbers: Iterable[float], digits: int) -> list[str]:
         """With so many digits of what varies, however far that lies from 0."""
-        shared = np.log10(np.abs(self.task.details["mean"]) / self.task.details["std"] + 1).astype(
-            int
-        )
+        mean, std = self.task.details["mean"], self.task.details["std"]
+        shared = np.log10(np.abs(mean) / std + 1).astype(int)
         return [f"{x:.{min(digits + n, 17)}g}" for x, n in zip(numbers, shared, strict=False)]
 
     def preview(self, dataset: Dataset) -> tuple[preview.Preview, Sequence[str]]:
@@ -77,10 +76,9 @@ class NumberReport(Report):
         each = zip(
             self.names[:_MOST_PLOTS], answers["labels"].T, answers["predicted"].T, strict=False
         )
-        return {
-            f"predicted_against_true{f'_{i + 1}' * (len(self.names) > 1)}": plots.against(*values)
-            for i, values in enumerate(each)
-        }
+        ends = [f"_{i + 1}" for i in range(_MOST_PLOTS)] if len(self.names) > 1 else [""]
+        figures = zip(ends, each, strict=False)
+        return {f"predicted_against_true{end}": plots.against(*values) for end, values in figures}
 
     def tiles(self, answers: Answers) -> tuple[str, list[Tile]]:
         def said(column: str, row: int) -> str:

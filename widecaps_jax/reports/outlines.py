@@ -19,7 +19,7 @@ def _plane(scan: Scan, masks: Sequence[np.ndarray]) -> tuple[list[np.ndarray], n
 
     Of a volume, that is the slice with the most foreground.
     """
-    arrays, extent = [scan.levels, *masks], np.multiply(masks[0].shape, scan.spacing or 1)
+    arrays, extent = [scan.scaled, *masks], np.multiply(masks[0].shape, scan.spacing or 1)
     if len(extent) == 1:
         return [x[None] for x in arrays], np.array([extent[0] / 8, extent[0]])
     if len(extent) == 2:
@@ -32,9 +32,9 @@ def _plane(scan: Scan, masks: Sequence[np.ndarray]) -> tuple[list[np.ndarray], n
 
 def outlined(scan: Scan, masks: Sequence[np.ndarray], first: int, side: int = _SIDE) -> np.ndarray:
     """A square picture for each mask, side by side, with an outline for each class from `first`."""
-    (levels, *planes), extent = _plane(scan, masks)
+    (scaled, *planes), extent = _plane(scan, masks)
     height, width = np.maximum(np.rint(extent * side / extent.max()), 1).astype(int).tolist()
-    bands = levels if levels.shape[-1] == 3 else levels.mean(-1, keepdims=True).repeat(3, -1)
+    bands = scaled if scaled.shape[-1] == 3 else scaled.mean(-1, keepdims=True).repeat(3, -1)
     image = Image.fromarray(preview.as_bytes(bands)).resize(
         (width, height), Image.Resampling.BICUBIC
     )

@@ -166,10 +166,8 @@ def _order(axis: str, problem: str) -> Callable[[_Subject], None]:
     def check(subject: _Subject) -> None:
         routed = subject(subject.inputs)._asdict()
         count = _SIZES[axis]
-        for order in (
-            np.roll(np.arange(count), 1),
-            np.array([1, 0, *range(2, count)]),
-        ):  # These generate all.
+        # These two generate all orders.
+        for order in (np.roll(np.arange(count), 1), np.array([1, 0, *range(2, count)])):
             expected = [
                 x
                 if x is None or axis not in _OUTPUTS[k]
@@ -205,7 +203,7 @@ def _finite(scale: float, modes: Sequence[bool] = (False, True)) -> Callable[[_S
             results = {**routed._asdict(), "sown loss": sown, "gradient": of_inputs["votes"]}
             results |= {f"gradient of {name}": x for name, x in _named(of_params)}
             for what, x in results.items():
-                problem = f"the {what} is not finite{' in training' * train}"
+                problem = f"the {what} is not finite{' in training' if train else ''}"
                 _require(x is None or jnp.isfinite(x).all(), problem)
 
     return check

@@ -48,10 +48,7 @@ def find(
         return router
     if router == NO_CAPSULES:
         raise errors.UserError(f"{router!r} is the control without capsules, and has no router.")
-    known: dict[str, RouterTarget] = {
-        **BUILT_IN,
-        NO_CAPSULES: fm.fm_routing,
-    }  # So that a misspelling suggests it too.
+    known = BUILT_IN | {NO_CAPSULES: BUILT_IN["fm"]}  # So that a misspelling suggests it too.
     name = router if isinstance(router, str) else getattr(router, "__name__", type(router).__name__)
     target: RouterTarget = plugins.find("router", router, known, code)
     bound: dict[str, object] = {}

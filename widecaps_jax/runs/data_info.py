@@ -124,7 +124,7 @@ class DataInfo:
 
     @property
     def has_labels(self) -> bool:
-        return self.target_name != tasks.Unlabelled.NAME
+        return self.task.has_labels
 
     @property
     def multilabel(self) -> bool:

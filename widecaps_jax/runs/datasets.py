@@ -40,28 +40,22 @@ def _for_task(dataset: Dataset, config: ConfigDict) -> tuple[Dataset, tuple[int,
     """On its canvas and in its pairs; with the shape to decode to, and what training looks like."""
     image_shape, shift = dataset.image_shape, config.augment.shift
     shift = int(adapt.FOR_IMAGES["augment.shift"]) if shift is None else shift
-    if config.data.canvas_size and (
-        dataset.noun != "images" or dataset.train.images.dtype == object
-    ):
+    is_ragged = dataset.train.images.dtype == object
+    if config.data.canvas_size and (dataset.noun != "images" or is_ragged):
         raise errors.UserError("data.canvas_size is for two-dimensional images of one size.")
-    if dataset.train.images.dtype == object:
+    if is_ragged:
         return dataset, image_shape, {}
     if side := config.data.canvas_size:
         if side < max(image_shape[:2]):
             raise errors.UserError(f"data.canvas_size={side} cannot hold images of {image_shape}.")
-        splits = {
-            k: dataclasses.replace(s, images=decode.on_canvas(s.images, side))
-            for k, s in dataset.splits.items()
-        }
-        dataset = dataclasses.replace(dataset, **splits)  # type: ignore[arg-type]
+        dataset = dataset.mapped(
+            lambda _, split: dataclasses.replace(split, images=decode.on_canvas(split.images, side))
+        )
     if config.data.task != "overlap":
         return dataset, image_shape, inputs.statistics(dataset.train.images)
     pairs = variants.overlaid(dataset.train.limited(2000, 0), len(dataset.class_names), shift)
-    return (
-        variants.overlapping(dataset, shift),
-        dataset.image_shape,
-        inputs.statistics(pairs.images),
-    )
+    statistics = inputs.statistics(pairs.images)
+    return variants.overlapping(dataset, shift), dataset.image_shape, statistics
 
 
 def prepared(

@@ -122,7 +122,7 @@ def load(
     keys = (
         [] if network else [k for k in schema.MODEL_PLUGINS if not routing or k != "model.routing"]
     )
-    keys += schema.OBJECTIVE_PLUGINS if record.info.target_name == "none" else ()
+    keys += () if record.info.has_labels else schema.OBJECTIVE_PLUGINS
     specs = {key: flat[key] for key in keys if plugins.is_own(flat[key])}
     if weights_file.locate(os.fspath(workdir)):
         found = _code_of_file(held, specs)
@@ -139,14 +139,12 @@ def load(
     if network is not None:
         model.code[own_code.NETWORK] = own_code.of_network(model.network, record.info.input_shape)
     trained = {key: hashes for key, hashes in (record.code or {}).items() if key in model.code}
-    if changed := own_code.differences(
-        trained, own_code.hashes({k: model.code[k] for k in trained})
-    ):
+    given_hashes = own_code.hashes({key: model.code[key] for key in trained})
+    stored_router = plugins.portable(record.config.model.routing)
+    if changed := own_code.differences(trained, given_hashes):
         caveat(f"These weights were trained with another {errors.listed(changed)}.")
-    elif routing and plugins.portable(routing) != plugins.portable(
-        stored := record.config.model.routing
-    ):
-        caveat(f"These weights were trained with another router, {plugins.portable(stored)}.")
+    elif routing and plugins.portable(routing) != stored_router:
+        caveat(f"These weights were trained with another router, {stored_router}.")
     if model.unfinished:
         caveat(model.unfinished)
     model.variables = jax.device_put(checkpoints.unflatten(shapes, arrays))

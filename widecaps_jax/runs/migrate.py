@@ -3,7 +3,7 @@
 | Stored | Format | What it lacks |
 |---|---|---|
 | Run folder | 1 | the window, a digest of all the data, its code, and two keys of the model |
-| Run folder | 2 | the table of examples, a target, unrounded levels and found groups |
+| Run folder | 2 | the table of examples, a target, unrounded pixels and found groups |
 | Run folder | 3 | the rule of its groups, and answers to what that release guessed |
 | Weights file | 2 | as a run folder of format 3 |
 | Weights file | 1 | as a run folder of format 2, and how far it was trained |
@@ -62,9 +62,7 @@ def _as_fourth(stored: dict[str, Any]) -> dict[str, Any]:
         details["coding"] = own = dict(details["coding"])
         own["others"] = coding.NEAREST if own.pop("are_lossy") else coding.EXACT
         own["has_background"] = own["values"][0] == 0
-        details["units"] = (
-            [1, 1000, 0.001] if len(sides) == 3 else []
-        )  # It ignored the files' units.
+        details["units"] = [1, 1000, 0.001] if len(sides) == 3 else []  # Files' units went unread.
     is_bright = np.mean(stored["mean"]) + 2 * np.mean(stored["std"]) > 0.125
     is_customary = list(stored["window"]) in ([0, 1], [0, 255], [0, 65535])
     return stored | {
@@ -208,13 +206,8 @@ def class_names(found: list[str], stored: DataInfo | None) -> list[str]:
 
 def grouped(dataset: Dataset, stored: DataInfo | None) -> Dataset:
     """With the groups that an earlier release found by rules of its own."""
-    if not (
-        stored
-        and _is_older(stored)
-        and stored.group_digest
-        and not stored.group_by
-        and stored.table
-    ):
+    was_guessed = stored and _is_older(stored) and stored.group_digest and not stored.group_by
+    if not (stored and was_guessed and stored.table):
         return dataset
     table, whole = stored.table.own, dataset.pooled()
     then, now = (x[:, hashes.DECODED].tolist() for x in (table.hashes, whole.content_hashes()))
@@ -329,10 +322,8 @@ def is_first_format(row: Mapping[str, str]) -> bool:
 def differences(config: ConfigDict, ignored: Collection[str]) -> list[tuple[str, Any]]:
     """What a row of format 1 has a digest of: where the config departs from that day's defaults."""
     then = json.loads(Path(__file__).with_name("defaults_of_sweep_1.json").read_bytes())
-    then, flat = (
-        values.flatten(values.default_config()) | values.flatten(then),
-        values.flatten(config),
-    )
+    then = values.flatten(values.default_config()) | values.flatten(then)
+    flat = values.flatten(config)
     flat |= {key: value for key, value in adapt.FOR_IMAGES.items() if flat[key] is None}
     flat["model.class_votes"] = flat["model.class_votes"] is not False
     then["model.class_votes"] = True

@@ -100,11 +100,9 @@ class Predictor:
         self.warns, self._has_warned = True, False
         # One batch size, so one compilation.
         trained_on = (config.train.batch_size or 64) // config.train.accumulation_steps  # That fit.
-        # A mask is made from one example's windows, which may be few.
-        is_small = self.task.NAME == "mask" or np.prod(info.input_shape[:-1]) > 64 * 64
-        self.batch_size = min(8 if is_small else inference.batch_size(64), trained_on)
-        if self.task.NAME == "none":  # An objective's value may depend on it.
-            self.batch_size = trained_on
+        is_large = np.prod(info.input_shape[:-1]) > 64 * 64
+        suited = 8 if is_large else inference.batch_size(64)
+        self.batch_size = self.task.inference_batch(suited, trained_on)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Unlike a weights file, a pickle remembers the examples that the model has seen."""
@@ -167,8 +165,8 @@ class Predictor:
         return output
 
     def levels(self, images: Any) -> Any:
-        """Stored values, as the network's levels from 0 to 255."""
-        return self.info.framed(self.task.levels(images, self.intake))
+        """Stored values, scaled by the run's window to 0..255."""
+        return self.info.framed(self.task.scaled(images, self.intake))
 
     def _batches(self, function: Callable[..., Any], images: Any, most: int = 1) -> Iterator[Any]:
         count, size = len(images), self.batch_size
@@ -182,7 +180,7 @@ class Predictor:
     def forward(
         self, images: Any, labels: Any = None, mirror: bool = False
     ) -> Iterator[np.ndarray]:
-        """From levels to logits, batch by batch."""
+        """From scaled examples to logits, batch by batch."""
         whole = recordings.by_windows(self._forward, self.info.input_shape, self.task.mean_logits)
         return whole(self.info.framed(images))
 
@@ -209,21 +207,21 @@ class Predictor:
         """
         return self.task.predicted(self.forward, self.levels(images))
 
-    def of_one_size(self, levels: Any) -> Any:
-        """As one array, which the network takes as it is."""
-        if levels.dtype != object:
-            return levels
-        if self.task.NAME != "mask" and any(len(x.levels) != self.image_shape[0] for x in levels):
+    def of_one_size(self, scaled: Any) -> Any:
+        # As one array, which the network takes as it is.
+        if scaled.dtype != object:
+            return scaled
+        if self.task.NAME != "mask" and any(len(x.scaled) != self.image_shape[0] for x in scaled):
             raise errors.UserError(
                 f"This takes signals of {self.image_shape[0]:,} samples. Cut these."
             )
-        return np.stack([scan.levels for scan in levels])
+        return np.stack([scan.scaled for scan in scaled])
 
     def logits(self, images: ArrayLike) -> np.ndarray:
         """The network's own outputs: for classes, `predict` before the softmax or sigmoid."""
-        levels = self.levels(images)
-        levels = self.of_one_size(levels) if self.task.NAME == "mask" else levels
-        return np.concatenate(list(self.forward(levels)))
+        scaled = self.levels(images)
+        scaled = self.of_one_size(scaled) if self.task.NAME == "mask" else scaled
+        return np.concatenate(list(self.forward(scaled)))
 
     def answers(self, examples: Split, detail: Detail = Detail.usual) -> Answers:
         """On labelled examples of a data set."""
@@ -236,8 +234,8 @@ class Predictor:
         and, past the first, `logit` and `coupling`. `.classes` is the last of them after `.gate`,
         and after the mean over any class windows. Your own network has its layers by their paths.
         """
-        levels = self.of_one_size(self.levels(images))
-        return devices.joined(list(self._batches(self._programs.outputs, levels)), len(levels))
+        scaled = self.of_one_size(self.levels(images))
+        return devices.joined(list(self._batches(self._programs.outputs, scaled)), len(scaled))
 
     def decode(self, poses: ArrayLike, labels: ArrayLike | None = None) -> jax.Array:
         """The images, in 0..1, that the decoder makes of class poses. It can be differentiated.

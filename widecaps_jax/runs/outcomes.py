@@ -20,7 +20,7 @@ _SAMPLES = 64
 
 
 class Outcomes(NamedTuple):
-    """The answers on a split, and the levels of a sample of it if its examples have one size."""
+    """The answers on a split, and a scaled sample of it if its examples have one size."""
 
     split: str
     answers: Answers

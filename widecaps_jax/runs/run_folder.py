@@ -92,10 +92,8 @@ class RunFolder:
 
     def contents(self) -> list[Path]:
         """The files that make up the run. The report can be made again, and is not among them."""
-        names = {*_OUTPUTS, "config.json", "code", frozen_backbone.FILE} - {
-            "report.html",
-            "figures",
-        }
+        names = {*_OUTPUTS, "config.json", "code", frozen_backbone.FILE}
+        names -= {"report.html", "figures"}
         tops = [self.path / name for name in names]
         return [*tops, *(path for top in tops for path in top.glob("**/*"))]
 

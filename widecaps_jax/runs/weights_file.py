@@ -39,11 +39,8 @@ def _checksum(arrays: checkpoints.Arrays, description: object) -> int:
 
 def _halved(x: np.ndarray) -> np.ndarray:
     """Biases and statistics are few, and may lie outside float16's range, so they stay."""
-    return (
-        x.astype(np.float16)
-        if x.dtype == np.float32 and x.ndim > 1 and np.abs(x).max(initial=0) < 6e4
-        else x
-    )
+    fits = x.dtype == np.float32 and x.ndim > 1 and np.abs(x).max(initial=0) < 6e4
+    return x.astype(np.float16) if fits else x
 
 
 def encode(contents: Contents, half: bool = False) -> bytes:

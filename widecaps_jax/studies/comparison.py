@@ -61,7 +61,7 @@ def shown(a: Mapping[Any, float], b: Mapping[Any, float], comparisons: int) -> s
         return f"{gap.mean:+.2f}"
     radius = gap.radius(comparisons)
     ends = f"{gap.mean - radius:+.1f} to {gap.mean + radius:+.1f}"
-    return f"{gap.mean:+.2f} ({ends}){' *' * (abs(gap.mean) > radius)}"
+    return f"{gap.mean:+.2f} ({ends}){' *' if abs(gap.mean) > radius else ''}"
 
 
 class Comparison:
@@ -75,9 +75,9 @@ class Comparison:
         losses = {name: loss for name, (_, loss) in protocol.ROWS.items()}
         return cls(protocol.finished(protocol.STORED, list(losses)), losses)
 
-    def with_row(self, name: str, runs: Runs, loss: str | None) -> "Comparison":
+    def with_rows(self, names: Sequence[str], runs: Runs, loss: str | None) -> "Comparison":
         joined = {task: [*rows, *runs[task]] for task, rows in self._runs.items()}
-        return Comparison(joined, {name: loss, **self._losses})
+        return Comparison(joined, {**dict.fromkeys(names, loss), **self._losses})
 
     def by_seed(self, name: str, score: Score, factor: float = 100) -> dict[str, float]:
         rows = (r for r in self._runs[score.task] if r[VARIANT] == name and r.get(score.column))
@@ -87,7 +87,7 @@ class Comparison:
         sample = np.array([*self.by_seed(name, score).values()])
         if len(sample) < 2:
             return f"{sample[0]:.2f} (1 seed)" if len(sample) else "not run"
-        fewer = f" ({len(sample)} seeds)" * (len(sample) < len(protocol.SEEDS))
+        fewer = f" ({len(sample)} seeds)" if len(sample) < len(protocol.SEEDS) else ""
         return f"{sample.mean():.2f} ± {sample.std(ddof=1):.2f}{fewer}"
 
     def _control(self, name: str, task: str) -> str:

@@ -33,9 +33,8 @@ def _table(folds: crossval.Folds, pooled: Table) -> Table:
 
 def _each_fold(folds: crossval.Folds) -> Table:
     metrics = [(f"test_{name}", metric) for name, metric in folds.task.METRICS.items()]
-    metrics = [(key, metric) for key, metric in metrics if len(folds.sample(key))][
-        :_COLUMNS_BY_FOLD
-    ]
+    metrics = [(key, metric) for key, metric in metrics if len(folds.sample(key))]
+    del metrics[_COLUMNS_BY_FOLD:]
     rows = [
         [str(i), f"{result['test_examples']:,}", *(m.shown(result.get(key)) for key, m in metrics)]
         for i, result in enumerate(folds.results)
@@ -53,7 +52,9 @@ def _design(folds: crossval.Folds, pooled: Scores) -> str:
         f"{len(folds.results)} stratified folds of {pooled['examples']:,} {folds.info.noun}"
         f"{grouping}. Each was predicted once, by its own fold's model."
     )
-    return design + f" Another {others:,} had been seen, and were not tested on." * bool(others)
+    if others:
+        design += f" Another {others:,} had been seen, and were not tested on."
+    return design
 
 
 def _warnings(folds: crossval.Folds) -> list[str]:

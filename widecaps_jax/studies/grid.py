@@ -47,9 +47,8 @@ class Cell:
 
     @property
     def config_digest(self) -> str:
-        return (
-            f"c{_config_digest(self.config)}"  # The letter keeps spreadsheets from seeing a number.
-        )
+        """Its letter keeps spreadsheets from seeing a number."""
+        return f"c{_config_digest(self.config)}"
 
     def made(self, row: Mapping[str, str]) -> bool:
         """Whether a stored row is of this config."""

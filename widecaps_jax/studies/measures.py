@@ -14,7 +14,7 @@ from widecaps_jax.analysis.examples import examples_for
 from widecaps_jax.analysis.transforms import Affine
 from widecaps_jax.config import values
 from widecaps_jax.data import Split
-from widecaps_jax.data.scale import as_levels
+from widecaps_jax.data.scale import as_scaled
 from widecaps_jax.model import Model, load
 from widecaps_jax.models import variables
 from widecaps_jax.runs import datasets
@@ -50,7 +50,7 @@ def _turns(model: Model, test: Split) -> Mapping[str, float]:
         images[quarters - 1 :: 3] = np.rot90(images[quarters - 1 :: 3], quarters, (1, 2))
     return {
         "turned_accuracy": float(
-            np.mean(model.logits(as_levels(images)).argmax(-1) == test.labels)
+            np.mean(model.logits(as_scaled(images)).argmax(-1) == test.labels)
         ),
         "tilted_accuracy": probe.accuracy(Affine(rotation=np.resize([30, -30], len(test)))),
     }

@@ -167,10 +167,8 @@ def check(cells: list[Cell], workdir: Path) -> None:
     if not cells or not (rows := results.read_rows(path)):
         return
     done = {row["run"] for row in rows if row["status"] == results.DONE}
-    names, checker = (
-        results.swept_keys(rows),
-        _Checker(workdir, any(c.name not in done for c in cells)),
-    )
+    names = results.swept_keys(rows)
+    checker = _Checker(workdir, any(c.name not in done for c in cells))
     if set(names) != set(cells[0].keys):
         raise errors.UserError(
             f"{path} is a sweep over {', '.join(names)}. Choose another --workdir."

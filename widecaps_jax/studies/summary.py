@@ -22,7 +22,7 @@ class Column(NamedTuple):
     sign: int = 1
 
 
-_FIGURES = {
+_OF_CLASSES = {
     "balanced_accuracy": Column("Balanced %"),
     "auc": Column("AUC", 1, 3),
     "f1": Column("F1", 1, 3),
@@ -32,9 +32,9 @@ _FIGURES = {
 }
 COLUMNS = {
     "test_accuracy": Column("Test %"),
-    **{f"test_{name}": column for name, column in _FIGURES.items()},
+    **{f"test_{name}": column for name, column in _OF_CLASSES.items()},
     "validation_accuracy": Column("Validation %"),
-    **{f"validation_{name}": column for name, column in _FIGURES.items()},
+    **{f"validation_{name}": column for name, column in _OF_CLASSES.items()},
     **{
         f"{split}_{name}": Column(f"{split.title()} {metric.title}", 1, 3, metric.sign)
         for split in ("test", "validation")
@@ -118,7 +118,7 @@ def _cell(group: Group, measure: str) -> str:
         )
     ends = np.concatenate([group.values(f"{measure}_{end}") for end in ("low", "high")]) * factor
     interval = " to ".join(f"{end:.{digits}f}" for end in ends)
-    return f"{sample[0]:.{digits}f}" + f" ({interval})" * bool(interval)
+    return f"{sample[0]:.{digits}f}" + (f" ({interval})" if interval else "")
 
 
 def _column(groups: list[Group], measure: str) -> list[str]:
@@ -129,7 +129,7 @@ def _column(groups: list[Group], measure: str) -> list[str]:
         if group is best:
             return (typeset.Best if len(groups) > 1 else str)(_cell(group, measure))
         gap = group.less(best, measure)
-        return _cell(group, measure) + " ≈" * bool(gap and gap.p_value > 0.05)
+        return _cell(group, measure) + (" ≈" if gap and gap.p_value > 0.05 else "")
 
     return list(map(cell, groups))
 
@@ -151,10 +151,8 @@ def _differences(groups: list[Group], measure: str, baseline: str) -> dict[str, 
         )
         shown[i], p_values[i] = mean, "–"
         if gap.is_testable:
-            shown[i], p_values[i] = (
-                f"{mean} ({low} to {high})",
-                f"{p:.3f}" if p >= 0.001 else "<0.001",
-            )
+            shown[i] = f"{mean} ({low} to {high})"
+            p_values[i] = f"{p:.3f}" if p >= 0.001 else "<0.001"
     return {"Difference": shown, "p": p_values} if gaps else {}
 
 

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 
-from widecaps_jax import files, terminal, text
+from widecaps_jax import errors, files, terminal, text
 
 Lines = Sequence[Sequence[str]]
 _NUMBERS = re.compile(r"([-+<\d.,%±≈*()– ]|to)*")
@@ -30,12 +30,12 @@ def _aligned(cells: Sequence[str]) -> list[str]:
 
         def padded(match: re.Match[str], widths: Iterator[int] = widths) -> str:
             missing = next(widths) - len(match[2])
-            return rf"\phantom{{{'0' * missing}}}" * bool(missing and match.start()) + match[0]
+            return (rf"\phantom{{{'0' * missing}}}" if missing and match.start() else "") + match[0]
 
         shown = re.sub(r"([+-]?)(\d[\d,]*)", padded, text.to_latex(cell.removesuffix(" ≈")))
         shown = re.sub(r"(?<![\w-])-(?=\d)", "$-$", shown)
         shown = rf"{{\fontseries{{b}}\selectfont {shown}}}" if isinstance(cell, Best) else shown
-        found.append(shown + r"\rlap{$^\approx$}" * cell.endswith(" ≈"))
+        found.append(shown + r"\rlap{$^\approx$}" if cell.endswith(" ≈") else shown)
     return found
 
 
@@ -69,8 +69,7 @@ def gathered(warnings: Mapping[str, Sequence[str]]) -> list[str]:
         for warning in own:
             alike.setdefault(re.sub(r"\b\d[\d,.]* ", "", warning), []).append((run, warning))
     return [
-        f"In {same[0][0]}{f' and {len(same) - 1} more' * (len(same) > 1)}: {same[0][1]}"
-        for same in alike.values()
+        f"In {errors.listed((run for run, _ in same), 1)}: {same[0][1]}" for same in alike.values()
     ]
 
 

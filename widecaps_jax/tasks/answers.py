@@ -1,7 +1,7 @@
 """A model's answers on labelled examples, and the metrics of them."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -59,6 +59,18 @@ class Metric(NamedTuple):
 
     def with_interval(self, value: float | None, ends: Sequence[float] | None) -> str:
         return self.shown(value) + (f" ({self.between(ends)})" if ends else "")
+
+
+def result_entries(
+    scores: Scores, names: Iterable[str], prefix: str, suffix: str = ""
+) -> dict[str, Any]:
+    """Those of these metrics that exist, and their intervals' ends, as `result.json` names them."""
+    result = {}
+    for name in (name for name in names if scores.get(name) is not None):
+        result[key := f"{prefix}_{name}{suffix}"] = scores[name]
+        if ends := scores["intervals"].get(name):
+            result |= {f"{key}_low": ends[0], f"{key}_high": ends[1]}
+    return result
 
 
 def plain(number: Any) -> float | None:

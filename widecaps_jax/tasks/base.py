@@ -17,7 +17,7 @@ from widecaps_jax.data.batches import Augmentation, TrainingBatches
 from widecaps_jax.data.inputs import Intake
 from widecaps_jax.routing import Routed
 from widecaps_jax.routing.spec import RouterSpec
-from widecaps_jax.tasks.answers import Answers, Metric, Scores
+from widecaps_jax.tasks.answers import Answers, Metric, Scores, result_entries
 
 
 class Settings(NamedTuple):
@@ -29,7 +29,7 @@ class Settings(NamedTuple):
 
 
 class Forward(Protocol):
-    """From levels, of any number, to the network's logits, batch by batch."""
+    """From any number of scaled examples to the network's logits, batch by batch."""
 
     def __call__(
         self, images: Any, labels: Any = None, mirror: bool = False
@@ -71,6 +71,7 @@ class Task:
         "train.objective",
     )
     OUTPUT: ClassVar[str] = "probabilities"
+    has_labels: ClassVar[bool] = True
 
     # Reading.
 
@@ -174,6 +175,10 @@ class Task:
 
     # Predicting.
 
+    def inference_batch(self, suited: int, trained_on: int) -> int:
+        """From the size that suits the device, and that which training is known to fit."""
+        return min(suited, trained_on)
+
     def temperature(self, loss: str, fitted: float | None) -> float | None:
         """What logits are divided by. None: they give scores, and no probabilities."""
         return 1.0
@@ -189,20 +194,17 @@ class Task:
         """Those whose outputs are the mean of these rows' outputs."""
         return logits.mean(0)
 
-    def levels(self, examples: Any, intake: Intake) -> Any:
-        return inputs.levels(examples, intake)
+    def scaled(self, examples: Any, intake: Intake) -> Any:
+        return inputs.scaled(examples, intake)
 
-    def inputs_of(self, levels: Any, shape: tuple[int, ...]) -> Iterator[Any]:
+    def inputs_of(self, scaled: Any, shape: tuple[int, ...]) -> Iterator[Any]:
         """All that the network sees of these examples, as arrays of its input `shape`."""
-        yield (
-            recordings.Windows(levels, shape[0])
-            if recordings.need_windows(levels, shape)
-            else levels
-        )
+        is_whole = not recordings.need_windows(scaled, shape)
+        yield scaled if is_whole else recordings.Windows(scaled, shape[0])
 
-    def predicted(self, forward: Forward, levels: Any) -> Any:
+    def predicted(self, forward: Forward, scaled: Any) -> Any:
         """What `Model.predict` gives."""
-        return np.concatenate([self.outputs(logits) for logits in forward(levels)])
+        return np.concatenate([self.outputs(logits) for logits in forward(scaled)])
 
     # Scoring.
 
@@ -224,12 +226,7 @@ class Task:
 
     def as_result(self, scores: Scores, prefix: str) -> dict[str, Any]:
         """Under the names of `result.json`."""
-        result = {}
-        for name in (name for name in self.METRICS if scores.get(name) is not None):
-            result[f"{prefix}_{name}"] = scores[name]
-            if ends := scores["intervals"].get(name):
-                result |= {f"{prefix}_{name}_low": ends[0], f"{prefix}_{name}_high": ends[1]}
-        return result
+        return result_entries(scores, self.METRICS, prefix)
 
     def tested(
         self, result: dict[str, Any], answers: Answers, dataset: Dataset, is_fold: bool

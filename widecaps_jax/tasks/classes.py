@@ -17,7 +17,13 @@ from widecaps_jax.routing import Routed
 from widecaps_jax.tasks import base
 from widecaps_jax.tasks.answers import Answers, Scores
 from widecaps_jax.tasks.classification import calibration, evaluation
-from widecaps_jax.tasks.classification.predictions import Predictions, chosen, is_right
+from widecaps_jax.tasks.classification.predictions import (
+    MOST_PROBABILITIES,
+    Predictions,
+    chosen,
+    columns_of,
+    is_right,
+)
 
 _CLASS_MEANS = ("balanced_accuracy", "auc", "average_precision", "f1")
 _COLUMNS = ("labels", "predicted", "probabilities", "confidence", "rank")
@@ -140,9 +146,9 @@ class Classes(base.Task):
     def answers(
         self, forward: base.Forward, split: Split, calibrated: bool, detail: base.Detail
     ) -> Answers:
-        logits, whole = forward(split.images, split.labels), detail == base.Detail.all_outputs
-        found = Predictions.of(logits, split, [*self.names], whole)
-        columns = {name: x for name in _COLUMNS if (x := getattr(found, name)) is not None}
+        fit = len(split) * len(self.names) <= MOST_PROBABILITIES
+        logits = forward(split.images, split.labels)
+        columns = columns_of(logits, split.labels, fit or detail == base.Detail.all_outputs)
         return Answers(base.described(split) | columns, calibrated)
 
     def predictions(self, answers: Answers) -> Predictions:

@@ -38,7 +38,7 @@ class LabelSets(Classes):
         return np.asarray(labels, np.int32)
 
     def loss_name(self, name: str, was_chosen: bool) -> str:
-        """A router's loss gives way to one that judges each class by itself."""
+        """A router's loss gives way to one in which the classes do not compete."""
         if name in losses.FOR_SEVERAL and was_chosen:
             raise errors.UserError(
                 f"loss.name={name} is for one label an image, and this data has several. Leave it "
@@ -53,9 +53,7 @@ class LabelSets(Classes):
             presence = presence if "margin" in own_loss else None
         elif router is None or router.trait("gives") == "logit":
             presence = layers.Presence()
-        elif (
-            router.loss == "negative_log"
-        ):  # Its activations sum to 1, so their logits are negative.
+        elif router.loss == "negative_log":  # Activations that sum to 1 have negative logits.
             presence = layers.Presence(initial_shift=1.0)
         return {"multilabel": True, "presence": presence}
 

@@ -19,7 +19,7 @@ from widecaps_jax.data.batches import Augmentation
 from widecaps_jax.data.dataset import Scan, ragged
 from widecaps_jax.data.masks import patches, scans
 from widecaps_jax.data.masks.coding import Coding
-from widecaps_jax.data.scale import Levels
+from widecaps_jax.data.scale import Scaled
 from widecaps_jax.routing import Routed
 from widecaps_jax.routing.spec import RouterSpec
 from widecaps_jax.tasks import base, jackknife, overlap
@@ -134,7 +134,7 @@ class Masks(base.Task):
             for name, scan in zip(split.names, split.images[:], strict=True):
                 with blaming(name):
                     usual.steps_in(scan)
-        extents = [np.multiply(x.levels.shape[:-1], x.spacing or spacing) for x in examples]
+        extents = [np.multiply(x.scaled.shape[:-1], x.spacing or spacing) for x in examples]
         grids = np.array(extents) / spacing
         size = decode.checked_size(settings.patch_size) or dataset.patch_size
         size = decode.sides_for(size, rank) if size else _patch_size(np.median(grids, 0).round())
@@ -222,16 +222,20 @@ class Masks(base.Task):
         )
         return {"dice": (2 * both + 1) / (total + 1)}
 
+    def inference_batch(self, suited: int, trained_on: int) -> int:
+        """A mask is made from one example's windows, which may be few."""
+        return min(8, trained_on)
+
     def outputs(self, logits: Any) -> Any:
         return base.special_for(logits).softmax(logits, axis=-1)
 
     def scan_of(self, stored: scans.Stored, intake: base.Intake) -> Scan:
         values = scans.for_model(stored.values, intake.shapes[0], stored.is_bare)
-        levels = values if isinstance(values, Levels) else intake.scale.levels(values)
-        self.patch.steps_in(scan := Scan(levels, stored.spacing))
+        scaled = values if isinstance(values, Scaled) else intake.scale.apply(values)
+        self.patch.steps_in(scan := Scan(scaled, stored.spacing))
         return scan
 
-    def levels(self, examples: Any, intake: base.Intake) -> np.ndarray:
+    def scaled(self, examples: Any, intake: base.Intake) -> np.ndarray:
         """Arrays are taken to have the spacing of the patches."""
         try:
             stored = (
@@ -242,8 +246,8 @@ class Masks(base.Task):
         except ValueError as error:
             raise errors.UserError(f"An example of the batch cannot be used: {error}.") from error
 
-    def inputs_of(self, levels: Any, shape: tuple[int, ...]) -> Iterator[Any]:
-        return (patches.Windows(scan, self.patch) for scan in levels[:])
+    def inputs_of(self, scaled: Any, shape: tuple[int, ...]) -> Iterator[Any]:
+        return (patches.Windows(scan, self.patch) for scan in scaled[:])
 
     def segmented(self, forward: base.Forward, scan: Scan) -> np.ndarray:
         """Each pixel's class, as an index."""
@@ -254,9 +258,9 @@ class Masks(base.Task):
         values = self.coding.values
         return np.array(values, np.result_type(*map(np.min_scalar_type, values)))[indices]
 
-    def predicted(self, forward: base.Forward, levels: Any) -> Any:
+    def predicted(self, forward: base.Forward, scaled: Any) -> Any:
         """Masks with the training masks' values: one array, or a list if their sizes differ."""
-        found = [self.values_of(self.segmented(forward, scan)) for scan in levels]
+        found = [self.values_of(self.segmented(forward, scan)) for scan in scaled]
         found = list(map(scans.unpacked, found)) if self.coding.palette == "colours" else found
         return np.stack(found) if len({mask.shape for mask in found}) == 1 else found
 

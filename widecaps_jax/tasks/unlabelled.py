@@ -22,6 +22,7 @@ NO_PREDICTIONS = (
 
 class Unlabelled(base.Task):
     NAME = "none"
+    has_labels = False
     METRICS: ClassVar = {"loss": Metric("Loss", ".4g", -1)}
     LOSSES = ("cross_entropy",)  # Nothing reads it.
     UNUSED_KEYS = (
@@ -54,6 +55,10 @@ class Unlabelled(base.Task):
         self, loss: Callable[..., Array], routed: Routed, targets: Array, weights: Array | None
     ) -> Array:
         return routed.logit[:, 0]
+
+    def inference_batch(self, suited: int, trained_on: int) -> int:
+        """An objective's value may depend on the batch's size."""
+        return trained_on
 
     def outputs(self, logits: Any) -> Any:
         raise errors.UserError(NO_PREDICTIONS)

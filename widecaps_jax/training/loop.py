@@ -60,7 +60,7 @@ class Loop:
     ) -> Forward:
         """It gives a row for each example, on every host, and adds to `losses`."""
         job, size = self.job, self._options.batch_size // self.job.recipe.accumulation_steps
-        size = size if job.task.NAME == "none" else inference.batch_size(size, jax.device_count())
+        size = inference.batch_size(size, jax.device_count()) if job.task.has_labels else size
         share, call = devices.host_share(size), functools.partial(self._steps.evaluate, variables)
         most = inference.batches_a_call((size, *job.input_shape), self._options.steps_per_call)
 
@@ -168,10 +168,8 @@ class Loop:
             yield range(start, end)
             began = began or (end, time.monotonic())  # After the call that compiles.
             rate = (end - began[0]) / (time.monotonic() - began[1] + 1e-9)
-            start, most = (
-                end,
-                int(np.clip(rate * _CALL_SECONDS, 1, min(2 * most, self._calls.most_steps))),
-            )
+            start = end
+            most = int(np.clip(rate * _CALL_SECONDS, 1, min(2 * most, self._calls.most_steps)))
             if jax.process_count() > 1:  # Their clocks differ.
                 most = self._calls.most_steps
 

@@ -85,10 +85,8 @@ class _Step:
         """
 
         def one(batch: tuple[Array, Array | None]) -> tuple[Array, Array]:
-            pixels, targets = (
-                batch[0] / 255,
-                None if batch[1] is None else self._task.encoded(batch[1]),
-            )
+            pixels = batch[0] / 255
+            targets = None if batch[1] is None else self._task.encoded(batch[1])
             output, sown = self._network.apply(
                 variables,
                 (pixels - self._mean) / self._std,

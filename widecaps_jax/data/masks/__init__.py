@@ -10,6 +10,7 @@ import numpy as np
 from widecaps_jax import errors, files
 from widecaps_jax.data import assemble, cache, hashes, scale
 from widecaps_jax.data.dataset import Dataset, Scan, Stock, ragged
+from widecaps_jax.data.listing import items_of
 from widecaps_jax.data.masks import coding, scans
 from widecaps_jax.data.masks.coding import Coding
 from widecaps_jax.data.options import MASK, ReadOptions
@@ -39,9 +40,7 @@ class _Pairs:
     """Each image with its mask. A lone pair is divided into blocks, which are its examples."""
 
     def __init__(self, examples: Examples, options: ReadOptions, known: Coding | None) -> None:
-        self._images, self._masks = (
-            list(assemble.items_of(x)) for x in (examples.inputs, examples.masks)
-        )
+        self._images, self._masks = [*items_of(examples.inputs)], [*items_of(examples.masks)]
         self.names, listing = examples.rows.names, examples.listing
         self.described = listing.defined.get("description", {})
         self._by_colour = bool(known and not isinstance(known.palette, list))
@@ -74,10 +73,8 @@ class _Pairs:
 
     def image(self, index: int) -> tuple[np.ndarray, tuple[float, ...] | None]:
         """Its stored values and its spacing."""
-        image = scans.read(self._images[index])
-        return scans.beside(
-            image, self._mask(index), (self.names[index], self._name(index))
-        ), image.spacing
+        image, names = scans.read(self._images[index]), (self.names[index], self._name(index))
+        return scans.beside(image, self._mask(index), names), image.spacing
 
     def regions(self, index: int) -> dict[str, tuple[slice, ...]]:
         """The examples of one pair, by name."""
@@ -115,7 +112,7 @@ def _scans(found: _Pairs, to: scale.Scale, shape: tuple[int, ...]) -> tuple[list
     """Every example, and its hashes. One whose file gives no spacing has None for it."""
     spacings, stored = [], []
 
-    def levels() -> Iterator[np.ndarray]:
+    def scaled() -> Iterator[np.ndarray]:
         for index in found:
             values, spacing = found.image(index)
             try:
@@ -129,7 +126,7 @@ def _scans(found: _Pairs, to: scale.Scale, shape: tuple[int, ...]) -> tuple[list
                 stored.append(hashes.of_bytes([np.ascontiguousarray(values[region])])[0])
                 yield whole[region].astype(to.dtype, copy=False)
 
-    kept, are_blocks = _on_disk(levels()), len(found.names) == 1
+    kept, are_blocks = _on_disk(scaled()), len(found.names) == 1
     scanned = [Scan(x, spacing, are_blocks) for x, spacing in zip(kept, spacings, strict=True)]
     return scanned, np.stack([stored, hashes.of_bytes(kept)], 1)
 
@@ -141,10 +138,8 @@ def assembled(examples: Examples, wanted: cache.Wanted, options: ReadOptions) ->
     rows = [(i, *item) for i in found for item in found.regions(i).items()]
     owners, names = np.array([row[0] for row in rows]), np.array([row[1] for row in rows], object)
     labels = ragged([found.masks[i][region] for i, _, region in rows])
-    whole, given = (
-        dataclasses.replace(examples.rows.of_rows(owners, None), labels=labels),
-        examples.given[owners],
-    )
+    whole = dataclasses.replace(examples.rows.of_rows(owners, None), labels=labels)
+    given = examples.given[owners]
     if len(found.names) == 1:
         whole = dataclasses.replace(whole, files=None, columns={}, groups=None, ids=names)
         examples = dataclasses.replace(examples, unused=(), group_by="")
@@ -161,7 +156,7 @@ def assembled(examples: Examples, wanted: cache.Wanted, options: ReadOptions) ->
         given,
         class_names=found.coding.names(found.described),
         scale=to,
-        stock=Stock.of([scan.levels.shape for scan in scanned], seen),
+        stock=Stock.of([scan.scaled.shape for scan in scanned], seen),
         target=MASK,
         coding=found.coding._asdict(),
     )

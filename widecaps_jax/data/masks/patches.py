@@ -132,7 +132,7 @@ class PatchBatches(TrainingBatches):
         offset = centre - matrix @ (size - 1) / 2
         if np.allclose(matrix, np.eye(len(size))):
             start = offset.round().astype(int).tolist()
-            image = _cut(scan.levels, start, self._patch.size, mode="edge")
+            image = _cut(scan.scaled, start, self._patch.size, mode="edge")
             mask = _cut(mask, start, self._patch.size, constant_values=-1)
         else:
             warp = functools.partial(
@@ -141,7 +141,7 @@ class PatchBatches(TrainingBatches):
                 offset=offset,
                 output_shape=tuple(size),
             )
-            bands = np.moveaxis(scan.levels, -1, 0)
+            bands = np.moveaxis(scan.scaled, -1, 0)
             image = np.stack([warp(band, order=1, mode="nearest") for band in bands], -1)
             mask = warp(mask, order=0, mode="grid-constant", cval=-1)
         if moves.flip and rng.random() < 0.5:
@@ -178,14 +178,14 @@ class Windows:
         self._extent = (
             np.maximum(np.rint(patch.steps_in(scan) * patch.size), 1).astype(int).tolist()
         )
-        self._places = list(itertools.product(*map(_along, scan.levels.shape[:-1], self._extent)))
+        self._places = list(itertools.product(*map(_along, scan.scaled.shape[:-1], self._extent)))
 
     def __len__(self) -> int:
         return len(self._places)
 
     def _window(self, index: int) -> np.ndarray:
         start = [a for a, _ in self._places[index]]
-        window = _cut(self._scan.levels, start, self._extent, mode="edge")
+        window = _cut(self._scan.scaled, start, self._extent, mode="edge")
         return _resized(window.astype(np.float32), self._size)
 
     def __getitem__(self, indices: np.ndarray) -> np.ndarray:
@@ -201,14 +201,14 @@ class Windows:
 
     def mask(self, batches: Iterable[np.ndarray]) -> np.ndarray:
         """Each pixel's class, from the windows' logits."""
-        mask = np.empty(self._scan.levels.shape[:-1], np.uint8)
+        mask = np.empty(self._scan.scaled.shape[:-1], np.uint8)
         for kept, logits in self._kept(batches):
             mask[kept] = logits.argmax(-1)
         return mask
 
     def filled(self, batches: Iterable[np.ndarray], classes: int) -> np.ndarray:
         """The same for each class's own value, such as its probability."""
-        found = np.empty((*self._scan.levels.shape[:-1], classes), np.float16)
+        found = np.empty((*self._scan.scaled.shape[:-1], classes), np.float16)
         for kept, values in self._kept(batches):
             found[kept] = values
         return found

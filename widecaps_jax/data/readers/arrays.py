@@ -81,10 +81,8 @@ def _apart(entries: list[Entry]) -> list[list[Entry]]:
 
 def _sets(source: Source, entries: list[Entry]) -> Iterator[tuple[str, list[Entry]]]:
     """The arrays of one split, in one file or in several that hold one each, and their place."""
-    sizes, sets = (
-        collections.Counter(entry.path for entry in entries),
-        collections.defaultdict(list),
-    )
+    sizes = collections.Counter(entry.path for entry in entries)
+    sets = collections.defaultdict(list)
     for entry in entries:
         name = source.names[entry.path]
         split = naming.split_on(entry.name) or naming.split_on(name)
@@ -148,9 +146,8 @@ def _many_examples(
             )
     assert leading
     if _SVHN.fullmatch(leading.path.name) and "y" in columns:
-        columns["y"] = (
-            columns["y"] % 10 if columns["y"].all() else columns["y"]
-        )  # 10 is the digit 0.
+        if columns["y"].all():  # 10 is the digit 0.
+            columns["y"] = columns["y"] % 10
         listing.is_benchmark = True
     if leading.name.startswith("affNISTdata/"):
         listing.defined, listing.is_benchmark = {"target": "label_int", "rank": 2}, True

@@ -63,9 +63,8 @@ def _npz(path: Path) -> Iterator[Entry]:
             with archive.open(member) as file:
                 npy, name = np.lib.format, member.removesuffix(".npy")
                 is_first = npy.read_magic(file) == (1, 0)
-                shape = (npy.read_array_header_1_0 if is_first else npy.read_array_header_2_0)(
-                    file
-                )[0]
+                read_header = npy.read_array_header_1_0 if is_first else npy.read_array_header_2_0
+                shape = read_header(file)[0]
             yield Entry(path, name, shape, functools.partial(_from_npz, path, name))
 
 

@@ -52,9 +52,8 @@ def are_named_as_sets(names: list[str]) -> bool:
 
 def _single_arrays(source: Source, options: ReadOptions) -> list[str]:
     """Files of one array, unless their names or `data.axes` say that they hold many examples."""
-    kinds = (containers.NPY, containers.MATLAB, containers.NPZ)[
-        : 3 if options.target == MASK else 1
-    ]
+    kinds = [containers.NPY]
+    kinds += [containers.MATLAB, containers.NPZ] if options.target == MASK else []
     paths = [path for path, head in source.heads.items() if containers.kind_of(head) in kinds]
     if len(paths) < 2 - bool(source.images) or are_named_as_sets([path.name for path in paths]):
         return []
@@ -156,9 +155,7 @@ class Loose:
             sidecars.require_key(self._options.file_column, joined)
         if not self._source.path.is_file():
             return names, columns
-        kept = np.flatnonzero(
-            columns[TABLE]
-        )  # A table that is named says which examples there are.
+        kept = np.flatnonzero(columns[TABLE])  # A table that is named says which rows there are.
         found.ignore("files that the table does not list", np.delete(names, kept).tolist())
         return [names[row] for row in kept], {title: x[kept] for title, x in columns.items()}
 
@@ -185,11 +182,8 @@ class Loose:
     def _refuse_lost_labels(self, count: int, found: Listing) -> None:
         for table in self._others if self._options.target != NONE else ():
             is_long = 2 * len(table.rows) > count and table.name not in found.used
-            if (
-                is_long
-                and table.name.lower().endswith(".csv")
-                and naming.called(table.rows[0], naming.LABELS[:-1])
-            ):
+            is_csv = table.name.lower().endswith(".csv")
+            if is_long and is_csv and naming.called(table.rows[0], naming.LABELS[:-1]):
                 raise _without(f"{table.name} names none of the files.", table.name, self._options)
 
     def listing(self) -> Listing:

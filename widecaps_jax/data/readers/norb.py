@@ -56,9 +56,8 @@ def read(source: Source, paths: list[Path], options: ReadOptions) -> Listing:
     needed = ["-dat", "-cat", "-info"] if viewpoints else ["-dat", "-cat"]
     defined = {"input": "image", "axes": "NCHW", "options": ["norb_viewpoints"]}
     listing = Listing(NAME, [], defined, is_benchmark=True)
-    for path, (pairs, labels, *info) in families.arrays_by_split(
-        source, arrays, _KINDS, needed
-    ).items():
+    splits = families.arrays_by_split(source, arrays, _KINDS, needed)
+    for path, (pairs, labels, *info) in splits.items():
         columns = {"image": pairs if options.norb_stereo else pairs[:, :1], "label": labels}
         listing.parts.append(part := Part(str(path), source.names[path], columns))
         if viewpoints:

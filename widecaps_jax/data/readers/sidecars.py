@@ -54,9 +54,8 @@ class Index:
 
     def files(self, cell: str) -> list[int]:
         """A table may have been written before its images were converted."""
-        return self._find(self._files, key := _key(cell)) or self._find(
-            self._files, _EXTENSION.sub("", key)
-        )
+        key = _key(cell)
+        return self._find(self._files, key) or self._find(self._files, _EXTENSION.sub("", key))
 
     def in_folder(self, cell: str) -> list[int]:
         return self._find(self._folders, _key(cell))

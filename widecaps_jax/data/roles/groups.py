@@ -14,6 +14,7 @@ from widecaps_jax.data import cells, image_files, naming
 from widecaps_jax.data.dataset import Dataset, Split
 from widecaps_jax.data.listing import title_for
 from widecaps_jax.data.options import CLASS, NONE, Choice, question
+from widecaps_jax.units import counted
 
 Cells = Sequence[str | None]
 _IN_PATHS = r"(?i)(?<![a-z])((?:patient|subject|sub)[-_ ]?\d+)"  # As BIDS and CheXpert have them.
@@ -123,11 +124,8 @@ def rules_for(
     paths = [] if split.files is None else list(split.files)
     for pattern in (*_PATTERNS, _IN_PATHS) if paths else ():
         some = naming.by_pattern(paths[:2000], pattern, whole=True)
-        if (
-            all(some)
-            and (every or len(set(some)) < len(some))
-            and all(own := _cells(split, pattern))
-        ):
+        may_repeat = all(some) and (every or len(set(some)) < len(some))
+        if may_repeat and all(own := _cells(split, pattern)):
             is_plain = pattern in _PATTERNS[3:] and own == _cells(split, _FIRST_NUMBER)
             yield _FIRST_NUMBER if is_plain else pattern, own
 
@@ -182,18 +180,14 @@ def refuse_leaks(dataset: Dataset, draws: bool, pools: bool = False) -> None:
             )
         return
     choices, seen = [], set()
-    for rule, own in rules_for(
-        whole, [*whole.columns] if dataset.unused is None else dataset.unused
-    ):
-        partition = np.unique(np.array(own, str), return_inverse=True, return_index=True)
-        if (key := partition[1][partition[2]].tobytes()) in seen or not _repeats(
-            rule, own, whole, dataset, _sides(dataset)
-        ):
+    unused = [*whole.columns] if dataset.unused is None else dataset.unused
+    for rule, own in rules_for(whole, unused):
+        values, firsts, which = np.unique(np.array(own, str), True, True)
+        partition = firsts[which].tobytes()
+        if partition in seen or not _repeats(rule, own, whole, dataset, _sides(dataset)):
             continue
-        seen.add(key)
-        said = (
-            f"{len(partition[0]):,} groups, such as {errors.listed(partition[0][-2:], 2, ' and ')}"
-        )
+        seen.add(partition)
+        said = f"{len(values):,} groups, such as {errors.listed(values[-2:], 2, ' and ')}"
         is_telling = rule in whole.columns or any(map(str.isdigit, str(own[0])))
         # A file that is named by a number alone is only counted.
         parts = [
@@ -214,12 +208,9 @@ def refuse_leaks(dataset: Dataset, draws: bool, pools: bool = False) -> None:
 
 def with_all(dataset: Dataset, groups: np.ndarray | None, rule: str | None) -> Dataset:
     """`groups` are those of all splits, end to end."""
-    ends = itertools.pairwise(np.cumsum([0, *map(len, dataset.splits.values())]))
-    splits = {
-        name: dataclasses.replace(split, groups=None if groups is None else groups[start:end])
-        for (name, split), (start, end) in zip(dataset.splits.items(), ends, strict=True)
-    }
-    return dataclasses.replace(dataset, group_by=rule, **splits)  # type: ignore[arg-type]
+    ends = np.cumsum(list(map(len, dataset.splits.values())))
+    each = itertools.repeat(None) if groups is None else iter(np.split(groups, ends))
+    return dataset.mapped(lambda _, x: dataclasses.replace(x, groups=next(each)), group_by=rule)
 
 
 def regrouped(dataset: Dataset, group_by: str | None) -> Dataset:
@@ -237,6 +228,6 @@ def regrouped(dataset: Dataset, group_by: str | None) -> Dataset:
 def too_few(split: Split, purpose: str, remedy: str) -> errors.UserError:
     names = sorted(set(() if split.groups is None else split.groups))
     return errors.UserError(
-        f"{len(names):,} group{'s' * (len(names) != 1)} ({errors.listed(names)}) cannot give "
+        f"{counted(len(names), 'group')} ({errors.listed(names)}) cannot give "
         f"{purpose} and leave every class something to train on. Group more finely{remedy}."
     )

@@ -108,16 +108,10 @@ def _unnamed_label(columns: Columns, titles: list[str]) -> list[str]:
         return words
     ends = [titles[0], titles[-1]]
     samples: Any = {title: _sample(listing, title) for title in ends}
-    possible = [
-        t
-        for t in ends
-        if np.ptp(samples[t]) and (options.target == NUMBER or _are_whole(samples[t]))
-    ]
-    kinds = [
-        t
-        for t in possible
-        if options.target == NUMBER or 2 * len({*samples[t]}) <= len(samples[t]) + 1
-    ]
+    possible = kinds = [title for title in ends if np.ptp(samples[title])]
+    if options.target != NUMBER:
+        possible = [title for title in possible if _are_whole(samples[title])]
+        kinds = [t for t in possible if 2 * len({*samples[t]}) <= len(samples[t]) + 1]
     if len(kinds or possible) == 1:
         return kinds or possible
     raise question(
@@ -235,11 +229,8 @@ def _whole_column(columns: Columns) -> str | None:
 def _folded(values: np.ndarray, channels: list[list[str]], is_open: bool) -> tuple[Any, str | None]:
     """`[rows, values, channels]` in the shape that the titles give, and its axes if they say."""
     titles, (count, size, depth) = channels[0], values.shape
-    height = (
-        len({_NUMBERS.findall(title)[0] for title in titles})
-        if _template(titles[0]).count("#") == 2
-        else 1
-    )
+    is_grid = _template(titles[0]).count("#") == 2
+    height = len({_NUMBERS.findall(title)[0] for title in titles}) if is_grid else 1
     if is_open and height > 1 and size % height == 0 and len({*map(_template, titles)}) == 1:
         return values.reshape(count, height, -1, depth), "NHWC"
     if is_open and depth == 3 and [_template(own[0]) for own in channels] in _COLOURS:
@@ -296,11 +287,8 @@ def _refuse_gaps(values: np.ndarray, part: Part) -> None:
     if values.dtype.kind != "f" or not part.lines:
         return
     for row in np.flatnonzero(~np.isfinite(values).reshape(len(values), -1).all(1)).tolist():
-        if (
-            values.ndim > 3
-            or not np.isfinite(own := recordings.trimmed(values[row])).all()
-            or not len(own)
-        ):
+        own = recordings.trimmed(values[row]) if values.ndim == 3 else values[row]
+        if not len(own) or not np.isfinite(own).all():
             raise errors.UserError(
                 f"{part.origin} line {part.lines[row]} has a value that is missing or not finite."
             )

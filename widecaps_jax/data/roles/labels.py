@@ -95,11 +95,7 @@ def _refuse_lists(labels: Collection[str], origin: str) -> None:
     for sign in _DOUBTFUL:
         sets = {label: frozenset(_names_in(label, sign)) for label in sorted(labels)}
         uses = collections.Counter(name for names in sets.values() for name in names)
-        lists = [
-            x
-            for x, names in sets.items()
-            if len(names) > 1 and max(map(uses.__getitem__, names)) > 1
-        ]
+        lists = [x for x, own in sets.items() if len(own) > 1 and any(uses[n] > 1 for n in own)]
         alone = {name for names in sets.values() if len(names) == 1 for name in names}
         is_likely = sign != "space" or len(set(sets.values())) < len(sets)
         is_likely |= len(uses) < len(sets) and len(set(map(len, sets.values()))) > 1
@@ -185,9 +181,8 @@ def _sets(
             )
     spelt = dict(zip(distinct, cells.names(distinct), strict=True))
     spelt |= {x: x for x in distinct if x == "" or (x and separator and separator in x)}
-    return {
-        x: None if own is None else _names_in(own, separator) for x, own in spelt.items()
-    }, names
+    found = {x: None if own is None else _names_in(own, separator) for x, own in spelt.items()}
+    return found, names
 
 
 def _indexed(sets: Sets, names: list[str], listing: Listing) -> tuple[Sets, list[str]]:

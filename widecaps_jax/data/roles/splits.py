@@ -20,9 +20,9 @@ def _meanings(title: str, values: np.ndarray) -> dict[str | None, str | None]:
     """Of names; of 0, 1 and 2; or of yes and no in a column such as `is_valid`."""
     names = [name for name in set(values) if name]
     own = "train" if "train" in naming.splits_in(title) else naming.split_in(title)
-    if own and (marks := cells.signs(names)) is not None:
+    if own and (signs := cells.signs(names)) is not None:
         other = "test" if own == "train" else "train"
-        return {name: own if mark > 0 else other for name, mark in zip(names, marks, strict=True)}
+        return {name: own if sign > 0 else other for name, sign in zip(names, signs, strict=True)}
     if set(names) == set("012"):
         return {"0": "train", "1": "validation", "2": "test"}
     found: dict[str | None, str | None] = {name: naming.split_in(name) for name in names}
@@ -120,21 +120,16 @@ def _by_folders(folders: set[str]) -> dict[str, tuple[str | None, tuple[str, ...
         own, siblings = naming.besides_split(name), children[parent] - {name, ""}
         kin = {naming.split_in(x) for x in siblings if naming.besides_split(x) == own}
         is_alone = not own and (split != "train" or not siblings)
-        return (
-            split
-            if kin - {None, split} or is_alone or (parent[-1:] == (name,) and not siblings)
-            else None
-        )
+        is_nested = parent[-1:] == (name,) and not siblings
+        return split if kin - {None, split} or is_alone or is_nested else None
 
     found = {}
     for folder in folders:
         path = tuple(filter(None, folder.split("/")))
         splits = [split_at(path[:depth], name) for depth, name in enumerate(path)]
         split = next(filter(None, splits), None)
-        found[folder] = (
-            split,
-            tuple(x for x, own in zip(path, splits, strict=True) if not own or own != split),
-        )
+        rest = tuple(x for x, own in zip(path, splits, strict=True) if not own or own != split)
+        found[folder] = split, rest
     return found
 
 
@@ -190,6 +185,5 @@ def choose(columns: Columns) -> tuple[np.ndarray, Folders]:
     if title := _column(columns):
         columns.take(title)
         sources.insert(0, _by_column(title, listing))
-    return np.array(
-        [next(filter(None, own), "") for own in zip(*sources, strict=True)], object
-    ), folders
+    given = [next(filter(None, own), "") for own in zip(*sources, strict=True)]
+    return np.array(given, object), folders

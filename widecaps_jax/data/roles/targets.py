@@ -89,7 +89,7 @@ def _in_names(listing: Listing, is_number: bool) -> Iterator[Choice]:
             yield _choice({"label_pattern": pattern}, column)
 
 
-def _marks(cells_of: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+def _binary_columns(cells_of: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
     """The columns of 0 and 1."""
     found = {title: cells.signs(column) for title, column in cells_of.items()}
     return {title: x for title, x in found.items() if x is not None and any(cells_of[title])}
@@ -132,9 +132,9 @@ def _are_class_folders(folder: np.ndarray, others: list[np.ndarray]) -> bool:
     return not others or any(has_them)
 
 
-def _is_one_hot(marks: dict[str, np.ndarray], texts: dict[str, np.ndarray]) -> bool:
-    listed = np.any([list(map(bool, texts[title])) for title in marks], 0)
-    return len(marks) > 1 and bool((np.sum([*marks.values()], 0)[listed] == 1).all())
+def _is_one_hot(binary: dict[str, np.ndarray], texts: dict[str, np.ndarray]) -> bool:
+    listed = np.any([list(map(bool, texts[title])) for title in binary], 0)
+    return len(binary) > 1 and bool((np.sum([*binary.values()], 0)[listed] == 1).all())
 
 
 def _unasked(columns: Columns, levels: dict[str, np.ndarray]) -> list[str]:
@@ -149,15 +149,17 @@ def _unasked(columns: Columns, levels: dict[str, np.ndarray]) -> list[str]:
     if len(named) == 1 and all(_follows(texts[named[0]], folder) for folder in innermost):
         return named
     possible = named or [title for title in texts if _could_be(texts[title], is_number)]
-    marks = {} if named or is_number else _marks(texts)
+    binary = {} if named or is_number else _binary_columns(texts)
     if len(levels) == 1 and not named:
         if _are_class_folders(levels["folder1"], [texts[title] for title in possible]):
             return list(levels)
-    elif not levels and _is_one_hot(marks, texts) and set(possible) <= marks.keys():
-        return list(marks)
+    elif not levels and _is_one_hot(binary, texts) and set(possible) <= binary.keys():
+        return list(binary)
     elif not levels and len(possible) == 1:
         return possible
-    choices = [Choice({"label_column": tuple(marks)}, "a class for each")] if len(marks) > 1 else []
+    choices = (
+        [Choice({"label_column": tuple(binary)}, "a class for each")] if len(binary) > 1 else []
+    )
     sources = {title: texts[title] for title in possible} | levels
     choices += [_choice({"label_column": title}, column) for title, column in sources.items()]
     choices += _in_names(listing, is_number) if listing.files is not None else ()

@@ -14,7 +14,7 @@ from widecaps_jax.tasks.classification.predictions import Predictions
 RESAMPLES = 1000
 _AT_ONCE, _MOST_CELLS = 100, 2**20
 BINS = 10
-Figures = dict[str, np.ndarray]  # By name: `[resamples]`, or `[resamples, classes]`.
+Metrics = dict[str, np.ndarray]  # By name: `[resamples]`, or `[resamples, classes]`.
 
 
 def claims(predictions: Predictions) -> tuple[np.ndarray, np.ndarray]:
@@ -24,11 +24,11 @@ def claims(predictions: Predictions) -> tuple[np.ndarray, np.ndarray]:
     """
     assert predictions.probabilities is not None
     if predictions.multilabel:
-        return predictions.probabilities, predictions.marks(predictions.labels)
+        return predictions.probabilities, predictions.multi_hot(predictions.labels)
     return predictions.probabilities.max(1, keepdims=True), predictions.right[:, None]
 
 
-def means(each: Figures, multilabel: bool) -> Figures:
+def means(each: Metrics, multilabel: bool) -> Metrics:
     """Over the last axis, of the classes for which a metric exists."""
     names = ("auc", "average_precision", "f1", "sensitivity", "specificity")
     overall = {name: np.nanmean(each[name], -1) for name in names}
@@ -49,14 +49,14 @@ class Resampler:
         self.groups, self._predictions = len(distinct), predictions
         self._sizes = np.bincount(self._group).astype(float)
         self._right = np.bincount(self._group, predictions.right)
-        truth, said = map(self._marks, (predictions.labels, predictions.predicted))
+        truth, said = map(self._multi_hot, (predictions.labels, predictions.predicted))
         members = scipy.sparse.csr_array(
             (np.ones(len(groups)), (np.arange(len(groups)), self._group))
         )
         # `[classes, groups]`: how many images were rightly given the class, have it, were given it.
         self._hits, self._actual, self._claimed = (x @ members for x in (truth * said, truth, said))
 
-    def _marks(self, labels: np.ndarray) -> "scipy.sparse.csr_array":
+    def _multi_hot(self, labels: np.ndarray) -> "scipy.sparse.csr_array":
         """`[classes, images]`."""
         places = np.nonzero(labels.T) if labels.ndim == 2 else (labels, np.arange(len(labels)))
         shape = len(self._predictions.class_names), len(labels)
@@ -91,11 +91,11 @@ class Resampler:
         return self._binned(counts, bins, stated - came_true) / total[:, None]
 
     @np.errstate(invalid="ignore", divide="ignore")
-    def figures(self, counts: np.ndarray) -> Figures:
+    def metrics(self, counts: np.ndarray) -> Metrics:
         """`counts` is `[groups, resamples]`. A share of nothing is NaN."""
         found, images = self._predictions, self._sizes @ counts
         hits, actual, claimed = ((x @ counts).T for x in (self._hits, self._actual, self._claimed))
-        figures = {
+        metrics = {
             "accuracy": self._right @ counts / images,
             "precision": hits / claimed,
             "sensitivity": hits / actual,
@@ -105,9 +105,9 @@ class Resampler:
         if found.probabilities is None:
             ranking = np.full((2, *hits.shape), np.nan)
         else:
-            pairs = zip(found.probabilities.T, found.marks(found.labels).T, strict=True)
+            pairs = zip(found.probabilities.T, found.multi_hot(found.labels).T, strict=True)
             ranking = np.stack([self._ranking(counts, *pair) for pair in pairs], -1)
-        return figures | {"auc": ranking[0], "average_precision": ranking[1]}
+        return metrics | {"auc": ranking[0], "average_precision": ranking[1]}
 
     def resamples(self) -> Iterator[np.ndarray]:
         """Seeded counts, `[groups, resamples]`, as many at a time as take little memory."""
@@ -127,7 +127,7 @@ class Resampler:
         weights = scales.sum() * base + table.T @ scales
         return np.append(totals**2 / squares, weights.sum() ** 2 / (weights @ weights))
 
-    def units(self) -> Figures:
+    def units(self) -> Metrics:
         """How many groups of one size each metric rests on: Kish's (Σw)² / Σw², of their weights.
 
         There is a number for each class, and a last one for the mean over the classes.

@@ -5,13 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from widecaps_jax.tasks.answers import Metric, plain
+from widecaps_jax.tasks.answers import Metric, Scores, plain, result_entries
 from widecaps_jax.tasks.classification import bootstrap
 from widecaps_jax.tasks.classification.intervals import intervals_of
 from widecaps_jax.tasks.classification.predictions import Predictions
 
-Scores = dict[str, Any]
-# The figures of a whole set, as tables name them.
+# The metrics of a whole set, as tables name them.
 TITLES = {
     "accuracy": "Accuracy",
     "balanced_accuracy": "Balanced accuracy",
@@ -46,7 +45,7 @@ def _by_class(found: Predictions) -> dict[str, np.ndarray]:
     negatives = metrics.multilabel_confusion_matrix(*answers, labels=classes)[:, 0]
     auc, average = np.full((2, len(classes)), np.nan)
     if (scores := found.probabilities) is not None:
-        truth = found.marks(found.labels)
+        truth = found.multi_hot(found.labels)
         for i in np.flatnonzero(support):
             average[i] = metrics.average_precision_score(truth[:, i], scores[:, i])
             auc[i] = metrics.roc_auc_score(truth[:, i], scores[:, i])
@@ -64,7 +63,7 @@ def _by_class(found: Predictions) -> dict[str, np.ndarray]:
 def _calibration(found: Predictions, probabilities: np.ndarray) -> dict[str, Any]:
     from sklearn import metrics
 
-    resampler, truth = bootstrap.Resampler(found), found.marks(found.labels)
+    resampler, truth = bootstrap.Resampler(found), found.multi_hot(found.labels)
     gaps = resampler.calibration_gaps(np.ones((resampler.groups, 1)))
     if found.multilabel:
         brier = metrics.brier_score_loss(truth.ravel(), probabilities.ravel())
@@ -76,7 +75,7 @@ def _calibration(found: Predictions, probabilities: np.ndarray) -> dict[str, Any
 
 def _labels_found(found: Predictions, probabilities: np.ndarray) -> dict[str, Any]:
     """As if told how many labels each image has."""
-    truth = found.marks(found.labels)
+    truth = found.multi_hot(found.labels)
     ranks = np.argsort(np.argsort(-probabilities, 1, kind="stable"), 1)
     missed = truth & (ranks >= truth.sum(1, keepdims=True))
     return {
@@ -114,7 +113,7 @@ def _pair(ends: np.ndarray) -> list[float] | None:
 
 
 def score(found: Predictions, positive_class: str | None = None, intervals: bool = True) -> Scores:
-    """What `eval --json` prints. A figure that does not exist, such as a share of nothing, is None.
+    """What `eval --json` prints. A metric that does not exist, such as a share of nothing, is None.
 
     Sensitivity and specificity are those of the positive class. Without one, they are means over
     the classes; but two classes have only their own, since both means are the balanced accuracy.
@@ -164,17 +163,11 @@ def lacks_positive_class(scores: Scores) -> bool:
 
 
 def as_result(scores: Scores, prefix: str) -> dict[str, Any]:
-    """The figures of the whole set, under the names of `result.json`.
+    """The metrics of the whole set, under the names of `result.json`.
 
     Of two classes with no positive one, each has its own: `test_sensitivity[cancer]`.
     """
-    figures = [(name, name, scores) for name in TITLES]
-    if lacks_positive_class(scores):
-        figures += [(f"{n}[{c['name']}]", n, c) for n in OF_POSITIVE for c in scores["classes"]]
-    result = {}
-    for key, name, source in figures:
-        if source.get(name) is not None:
-            result[f"{prefix}_{key}"] = source[name]
-            if ends := source["intervals"].get(name):
-                result |= {f"{prefix}_{key}_low": ends[0], f"{prefix}_{key}_high": ends[1]}
+    result = result_entries(scores, TITLES, prefix)
+    for entry in scores["classes"] if lacks_positive_class(scores) else ():
+        result |= result_entries(entry, OF_POSITIVE, prefix, f"[{entry['name']}]")
     return result | ({"positive_class": p} if (p := scores["positive_class"]) is not None else {})

@@ -11,7 +11,7 @@ import numpy as np
 import scipy
 
 from widecaps_jax.tasks.classification import bootstrap
-from widecaps_jax.tasks.classification.bootstrap import Figures, Resampler
+from widecaps_jax.tasks.classification.bootstrap import Metrics, Resampler
 from widecaps_jax.tasks.classification.predictions import Predictions
 
 _Z = scipy.special.ndtri(0.975)
@@ -61,11 +61,11 @@ def of_mean(values: np.ndarray, ends: np.ndarray) -> np.ndarray:
 
 
 def _variances(
-    resampler: Resampler, each: Figures, overall: Figures, multilabel: bool
-) -> list[Figures]:
+    resampler: Resampler, each: Metrics, overall: Metrics, multilabel: bool
+) -> list[Metrics]:
     """Mean squared distances of the resamples from the values, so a bias counts as well."""
     sums: list[dict[str, Any]] = [dict.fromkeys(values, 0) for values in (each, overall)]
-    for drawn in map(resampler.figures, resampler.resamples()):
+    for drawn in map(resampler.metrics, resampler.resamples()):
         both = drawn, drawn | bootstrap.means(drawn, multilabel)
         for total, values, resampled in zip(sums, (each, overall), both, strict=True):
             for name, value in values.items():
@@ -82,7 +82,7 @@ def _of_calibration_error(resampler: Resampler, least_radius: float) -> np.ndarr
     return np.clip(np.abs(gaps).sum() + np.array([-radius, radius]), 0, 1)
 
 
-def intervals_of(found: Predictions, each: Figures, overall: Figures) -> tuple[Figures, Figures]:
+def intervals_of(found: Predictions, each: Metrics, overall: Metrics) -> tuple[Metrics, Metrics]:
     """For the metrics of each class, `[classes, 2]`, and for those of the whole set."""
     resampler, several = Resampler(found), found.multilabel
     units, has_calibration = resampler.units(), "calibration_error" in overall

@@ -1,13 +1,11 @@
 """A model's answers on labelled images."""
 
 import dataclasses
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
 import scipy
-
-from widecaps_jax.data import Split
 
 MOST_PROBABILITIES = 5_000_000  # Images times classes.
 
@@ -32,46 +30,6 @@ class Predictions:
     rank: np.ndarray | None = None
     calibrated: bool = True
 
-    @classmethod
-    def of(
-        cls,
-        batches: Iterable[np.ndarray],
-        split: Split,
-        class_names: list[str],
-        whole: bool = False,
-        calibrated: bool = True,
-    ) -> "Predictions":
-        """From the logits, batch by batch: with many classes, all of them would not fit in memory.
-
-        `whole` keeps the probabilities however many they are. They are float64, so that confident
-        answers do not tie at 1.
-        """
-        keep, parts = whole or len(split) * len(class_names) <= MOST_PROBABILITIES, []
-        several, names = split.labels.ndim == 2, split.names
-        for rows, logits in with_rows(batches):
-            labels, wide, rank = split.labels[rows], logits.astype(float), None
-            if several:
-                probabilities = scipy.special.expit(wide)
-                confidence = np.abs(labels - probabilities).max(1)
-            else:
-                probabilities = scipy.special.softmax(wide, 1)
-                confidence = probabilities.max(1)
-                order = np.arange(len(class_names)) < labels[:, None]  # Ties go as in `argmax`.
-                own = np.take_along_axis(wide, labels[:, None], 1)
-                rank = np.where(order, wide >= own, wide > own).sum(1)
-            answers = labels, chosen(logits, several), probabilities if keep else None
-            parts.append(cls(class_names, *answers, names[rows], None, confidence, rank))
-        return dataclasses.replace(cls.joined(parts), groups=split.groups, calibrated=calibrated)
-
-    @classmethod
-    def joined(cls, parts: Sequence["Predictions"]) -> "Predictions":
-        def join(name: str) -> Any:
-            arrays = [getattr(part, name) for part in parts]
-            return None if any(x is None for x in arrays) else np.concatenate(arrays)
-
-        arrays = {field.name: join(field.name) for field in dataclasses.fields(cls)[1:-1]}
-        return cls(parts[0].class_names, **arrays, calibrated=all(p.calibrated for p in parts))
-
     def __len__(self) -> int:
         return len(self.labels)
 
@@ -83,11 +41,35 @@ class Predictions:
     def right(self) -> np.ndarray:
         return is_right(self.predicted, self.labels)
 
-    def marks(self, labels: np.ndarray) -> np.ndarray:
+    def multi_hot(self, labels: np.ndarray) -> np.ndarray:
         """Labels of either form as booleans `[images, classes]`."""
         if self.multilabel:
             return labels.astype(bool)
         return labels[:, None] == np.arange(len(self.class_names))
+
+
+def columns_of(
+    batches: Iterable[np.ndarray], labels: np.ndarray, keep_probabilities: bool
+) -> dict[str, np.ndarray]:
+    """The arrays of `Predictions`, from the logits batch by batch, since all may not fit in memory.
+
+    Probabilities are float64, so that confident answers do not tie at 1.
+    """
+    several, each = labels.ndim == 2, []
+    for rows, logits in with_rows(batches):
+        own, wide = labels[rows], logits.astype(float)
+        found = {"labels": own, "predicted": chosen(logits, several)}
+        if several:
+            probabilities = scipy.special.expit(wide)
+            found["confidence"] = np.abs(own - probabilities).max(1)
+        else:
+            probabilities = scipy.special.softmax(wide, 1)
+            found["confidence"] = probabilities.max(1)
+            is_before = np.arange(wide.shape[1]) < own[:, None]  # Ties go as in `argmax`.
+            right = np.take_along_axis(wide, own[:, None], 1)
+            found["rank"] = np.where(is_before, wide >= right, wide > right).sum(1)
+        each.append(found | {"probabilities": probabilities} if keep_probabilities else found)
+    return {name: np.concatenate([found[name] for found in each]) for name in each[0]}
 
 
 def with_rows(batches: Iterable[np.ndarray]) -> Iterator[tuple[slice, np.ndarray]]:
