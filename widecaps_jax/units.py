@@ -10,10 +10,6 @@ def duration(seconds: float) -> str:
     return f"{seconds:.0f} s"
 
 
-def percent(share: float | None) -> str:
-    return "–" if share is None else f"{share:.1%}"
-
-
 def times(sides: Iterable[int]) -> str:
     return "×".join(map(str, sides))
 

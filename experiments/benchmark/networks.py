@@ -76,7 +76,9 @@ def _table(workers: dict[str, Worker], flops: float, peak: float, rounds: int) -
 def _print_table(spec: str, batch: int, rounds: int, left_out: tuple[str, ...]) -> None:
     case, workers = sides.Case(spec, batch), {}
     variables = _variables(case)
-    apart, flops = _compare(case, variables), cost.flops_of(case.experiment) * batch
+    network, shape = case.experiment.network, case.experiment.info.input_shape
+    flops = cost.forward_flops(network, case.experiment.variable_shapes, shape) * batch
+    apart = _compare(case, variables)
     with contextlib.ExitStack() as stack:
         for name in (name for name in sides.SIDES if not name.startswith(left_out)):
             workers[name] = Worker(name, spec, batch, variables)

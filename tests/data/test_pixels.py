@@ -193,3 +193,19 @@ def test_inverted_images_are_told_from_any_one_class():
     batches += np.split(test.images[:100], 100)
     assert sum(bool(inputs.unlike_training(x, known, Scale())) for x in batches) == 0
     assert all(inputs.unlike_training(255 - x, known, Scale()) for x in batches)
+
+
+def test_a_table_with_columns_for_red_green_and_blue_holds_colour_images(tmp_path):
+    images = np.random.default_rng(0).integers(0, 256, (10, 4, 4, 3))
+    header = ",".join(["label", *(f"{band}{i}" for band in "bgr" for i in range(16))])
+    rows = np.c_[np.arange(10) % 2, images[..., ::-1].transpose(0, 3, 1, 2).reshape(10, -1)]
+    np.savetxt(tmp_path / "a.csv", rows, "%d", ",", header=header, comments="")
+    assert {x.tobytes() for x in load_dataset(tmp_path).pooled().images[:]} == {
+        x.tobytes() for x in images.astype("u1")
+    }
+
+
+def test_a_colour_model_lays_a_fourth_band_on_white():
+    half_red = np.full((1, 2, 2, 4), [255, 0, 0, 128], np.uint8)
+    found = inputs.scaled(half_red, inputs.Intake([(2, 2, 3)], Scale()))
+    assert found[0, 0, 0].tolist() == [255, 127, 127]

@@ -15,6 +15,7 @@ from tests.data.test_one_table import write_csv
 from widecaps_jax import UserError
 from widecaps_jax.config import adapt, load_config
 from widecaps_jax.data import description, load_dataset, recordings
+from widecaps_jax.tasks import Classes, LabelSets
 from widecaps_jax.training import augment
 
 
@@ -142,3 +143,27 @@ def test_predict_and_eval_take_what_training_would(form, listener, tmp_path, cli
     assert status == 0 and sorted(labels) == ["a"] * 10 + ["b"] * 10, err
     flags += ["--config.data.score_seen=True", f"--data={tmp_path}"]
     assert "Accuracy 100.00% on 20 signals" in cli("eval", f"--model={listener}/run", *flags)[1]
+
+
+def test_ucrs_tables_have_their_label_first(tmp_path):
+    rows = np.array([[1 + i % 2, *wave(i, 36)[:, 0]] for i in range(14)])
+    np.savetxt(tmp_path / "Waves_TRAIN.tsv", rows[:8], "%g", "\t")
+    np.savetxt(tmp_path / "Waves_TEST.tsv", rows[8:], "%g", "\t")
+    found = load_dataset(tmp_path)
+    assert (found.class_names, found.test.images.shape) == (["1", "2"], (6, 36, 1))
+    np.testing.assert_allclose(
+        found.scale.values(found.train.images)[..., 0], rows[:8, 1:], 0, 1e-4
+    )
+
+
+def test_a_recordings_channels_are_the_columns_that_are_named(tmp_path):
+    np.savetxt(path := tmp_path / "a.csv", wave(0, 20, 3), "%g", ",", header="x,y,z", comments="")
+    np.testing.assert_array_equal(
+        recordings.read_table(path, ["z", "x"]), wave(0, 20, 3)[:, [2, 0]]
+    )
+
+
+@pytest.mark.parametrize("task", [Classes("abc"), LabelSets("abc")])
+def test_the_windows_of_a_signal_give_the_mean_of_their_probabilities(task):
+    logits = helpers.normal(5, 3) * 3
+    helpers.assert_close(task.outputs(task.mean_logits(logits)), task.outputs(logits).mean(0))

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import Image
 
 from widecaps_jax import UserError
 from widecaps_jax.config import default_config, updated
@@ -108,3 +109,15 @@ def test_a_height_and_a_width(data_path):
             UserError, match=r"data\.image_size must be|does not fit data with 2 axes"
         ):
             load_dataset(data_path, size)
+
+
+def test_the_files_that_are_named_are_the_test_split(tmp_path):
+    for i in range(12):
+        (folder := tmp_path / "ab"[i % 2]).mkdir(exist_ok=True)
+        Image.new("L", (4, 4), 20 * i).save(folder / f"{i}.png")
+    found = load_dataset(tmp_path, test_files="1?.png,3.png")
+    assert sorted(found.test.files) == ["a/10.png", "b/11.png", "b/3.png"]
+    for split in (found.train, found.test):
+        assert [f"{x // 20}.png" for x in split.images[:, 0, 0, 0]] == [x[2:] for x in split.files]
+    with pytest.raises(UserError, match="must match some of the files and not all"):
+        load_dataset(tmp_path, test_files="*.jpg")

@@ -1,5 +1,6 @@
 """From files with masks to a scored model, and back to files."""
 
+import io
 import json
 import shutil
 
@@ -17,7 +18,7 @@ from widecaps_jax import UserError
 from widecaps_jax.config import load_config, updated
 from widecaps_jax.data import load_dataset
 from widecaps_jax.data.dataset import Scan
-from widecaps_jax.data.masks import patches
+from widecaps_jax.data.masks import patches, scans
 from widecaps_jax.experiment.resolve import prepare
 from widecaps_jax.runs import datasets
 from widecaps_jax.tasks import overlap
@@ -294,3 +295,33 @@ def test_a_dim_scan_or_one_with_a_hot_voxel_is_segmented_alike(segmenter):
     hot[0, 0, 0] = 1e6
     expected, *others = (model.predict([x])[0] for x in (image * 7.0, image // 8, hot))
     assert expected.any() and all(np.mean(mask == expected) > 0.99 for mask in others)
+
+
+@pytest.mark.parametrize(
+    "colours", [[[0, 0, 0], [0, 9, 0], [9, 0, 0]], [[0, 0, 0, 0], [0, 0, 0, 255]]]
+)
+def test_a_mask_is_written_in_the_colours_that_it_was_read_in(colours, tmp_path):
+    def encode(mask):
+        return Image.fromarray(np.uint8(colours)[mask % len(colours)])
+
+    dataset = load_dataset(write(tmp_path, encode=encode), target="mask")
+    values, indices = np.array(dataset.coding["values"]), dataset.test.labels[0]
+    _, content = scans.encoded(values[indices], scans.Stored(indices), dataset.coding["palette"])
+    original = tmp_path / dataset.test.files[0].replace("images", "masks")
+    np.testing.assert_array_equal(Image.open(io.BytesIO(content)), Image.open(original))
+
+
+def test_a_scan_of_half_the_spacing_is_seen_at_the_patches_own():
+    mask = np.zeros((40, 48), np.uint8)
+    mask[8:24, 12:36] = 1
+    windows = patches.Windows(Scan(mask[..., None], (0.5, 0.5)), patches.Patch((8, 8), (1, 1)))
+    seen = windows[np.arange(len(windows))]
+    logits = [np.concatenate([1 - seen, seen], -1)]
+    assert len(windows) == 12 and seen.shape[1:] == (8, 8, 1)
+    assert (windows.mask(logits) != mask).mean() < 0.01
+    np.testing.assert_array_equal(windows.filled(logits, 2).argmax(-1), windows.mask(logits))
+
+
+def test_a_patch_that_is_left_open_fits_the_examples(tmp_path):
+    task = datasets.load_for(config_for(write(tmp_path), {"data.patch_size": None}))[1].task
+    assert set(task.patch.size) <= {8, 16} and task.repeats > 1

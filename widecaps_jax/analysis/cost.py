@@ -117,11 +117,6 @@ def forward_flops(network: nn.Module, variables: Variables, shape: tuple[int, ..
     return counted(network, variables, shape).flops
 
 
-def flops_of(experiment: Experiment) -> float:
-    shape = experiment.info.input_shape
-    return forward_flops(experiment.network, experiment.variable_shapes, shape)
-
-
 def latency(model: Predictor) -> float:
     """The median seconds from one example on the device to its logits."""
     logits = jax.jit(lambda variables, x: model.apply(variables, x).classes.logit)

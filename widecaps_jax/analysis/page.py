@@ -34,7 +34,6 @@ def render(template: str, **values: object) -> str:
     environment.filters.update(
         address=_address,
         duration=units.duration,
-        percent=units.percent,
         shown=format,  # `0.5 | shown(".0%")`
     )
     return environment.get_template(template).render(values)
