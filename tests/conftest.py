@@ -3,6 +3,7 @@
 import gc
 import importlib.metadata
 import inspect
+import json
 import os
 import shutil
 import socket
@@ -65,6 +66,18 @@ def _shared_programs():
 
     with pytest.MonkeyPatch.context() as patch, compiled.sharing():
         patch.setattr(compiled, "_MOST", 10**6)
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _no_library_edits(tmp_path_factory):
+    """So that while the library is being changed, only the test of its hashes fails for that."""
+    from widecaps_jax.runs import library_edits
+
+    path = tmp_path_factory.mktemp("library") / "library.json"
+    path.write_text(json.dumps(library_edits._sources().hashes))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(library_edits, "_PUBLISHED", path)
         yield
 
 

@@ -18,7 +18,7 @@ from widecaps_jax.layers import Output
 from widecaps_jax.log import caveat, log
 from widecaps_jax.models import variables
 from widecaps_jax.routing.spec import RouterSpec
-from widecaps_jax.runs import datasets, frozen_backbone, lineage, own_code, seen
+from widecaps_jax.runs import datasets, frozen_backbone, library_edits, lineage, own_code, seen
 from widecaps_jax.runs.data_info import DataInfo
 from widecaps_jax.runs.loading import read
 from widecaps_jax.tasks import Task
@@ -212,7 +212,7 @@ def prepare(
     config = values.updated(
         config, {k: plugins.absolute(flat[k]) for k in schema.PLUGINS if flat[k]}
     )
-    code = own_code.of_config(config)
+    code = own_code.of_config(config) | library_edits.found()
     config = pretrained.with_layout(config, resumed=stored is not None, used=network is None)
     if config.data.path:
         config.data.path = loading.absolute(config.data.path)

@@ -13,7 +13,7 @@ from widecaps_jax import errors, files, plugins
 from widecaps_jax.config import schema, values
 from widecaps_jax.log import caveat, log
 from widecaps_jax.models import variables
-from widecaps_jax.runs import best, checkpoints, migrate, own_code, weights_file
+from widecaps_jax.runs import best, checkpoints, library_edits, migrate, own_code, weights_file
 from widecaps_jax.runs.model import Predictor
 from widecaps_jax.runs.run_folder import Record, RunFolder
 
@@ -138,8 +138,12 @@ def load(
         _, shapes = variables.shapes(model.network, record.info.input_shape)
     if network is not None:
         model.code[own_code.NETWORK] = own_code.of_network(model.network, record.info.input_shape)
-    trained = {key: hashes for key, hashes in (record.code or {}).items() if key in model.code}
-    given_hashes = own_code.hashes({key: model.code[key] for key in trained})
+    model.code |= library_edits.found()
+    compared = {*model.code, library_edits.KEY}
+    trained = {key: hashes for key, hashes in (record.code or {}).items() if key in compared}
+    given_hashes = own_code.hashes(
+        {key: code for key, code in model.code.items() if key in (*trained, library_edits.KEY)}
+    )
     stored_router = plugins.portable(record.config.model.routing)
     if changed := own_code.differences(trained, given_hashes):
         caveat(f"These weights were trained with another {errors.listed(changed)}.")

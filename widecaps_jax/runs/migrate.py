@@ -4,7 +4,7 @@
 |---|---|---|
 | Run folder | 1 | the window, a digest of all the data, its code, and two keys of the model |
 | Run folder | 2 | the table of examples, a target, unrounded pixels and found groups |
-| Run folder | 3 | the rule of its groups, and answers to what that release guessed |
+| Run folder | 3 | the rule of its groups, answers to what it guessed, and edits to the library |
 | Weights file | 2 | as a run folder of format 3 |
 | Weights file | 1 | as a run folder of format 2, and how far it was trained |
 | A sweep's row | 2 | the answers to questions; and some defaults were others |
@@ -23,13 +23,16 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from widecaps_jax import devices, errors, plugins
-from widecaps_jax.config import adapt, build, values
+from widecaps_jax.config import adapt, build, schema, values
 from widecaps_jax.data import Dataset, Split, cache, division, hashes, named, splitting, subsets
 from widecaps_jax.data.masks import coding
 from widecaps_jax.data.roles import groups
 from widecaps_jax.data.roles.labels import told_apart
 from widecaps_jax.data.table import Table
+from widecaps_jax.log import caveat
+from widecaps_jax.runs import library_edits
 from widecaps_jax.runs.data_info import SPLIT_RULES, DataInfo
+from widecaps_jax.runs.own_code import Hashes
 
 RUN_FORMATS = (1, 2, 3, 4)
 ROW_FORMATS = ("1", "2", "3")
@@ -181,6 +184,17 @@ def dtype_of(config: ConfigDict) -> str:
 
 def _is_older(stored: DataInfo | None) -> bool:
     return stored is not None and stored.split_rules < SPLIT_RULES
+
+
+def code_hashes(stored: Hashes | None, now: Hashes, info: DataInfo) -> Hashes:
+    """What an older run did not record is taken to be as it is now."""
+    if stored is None:  # It can have had only what its config names.
+        stored = {key: hashes for key, hashes in now.items() if key in schema.PLUGINS}
+    edits = now.get(library_edits.KEY)
+    if not edits or library_edits.KEY in stored or not _is_older(info):
+        return stored
+    caveat(f"This run does not say whether it began with your edits to {errors.listed(edits)}.")
+    return stored | {library_edits.KEY: edits}
 
 
 def wanted(

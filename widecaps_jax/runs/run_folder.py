@@ -228,13 +228,12 @@ class RunFolder:
         if not checkpoints.Checkpoints(self.path).steps():
             return  # Nothing has been trained, so a fault in the code may still be mended.
         new = own_code.hashes(code)
-        old = record.code
-        if old is None:  # It kept no hashes, but it cannot have had a network of the user's.
-            old = {key: hashes for key, hashes in new.items() if key != own_code.NETWORK}
+        old = migrate.code_hashes(record.code, new, record.info)
         if changed := own_code.differences(old, new):
+            copy = f" The run's own files are in {self.code}." if self.code.exists() else ""
             raise errors.UserError(
                 f"{self.path} holds a run of other code: {errors.listed(changed)} changed. Choose "
-                f"another --workdir, or go back to the run's own version, which is in {self.code}."
+                f"another --workdir, or undo that.{copy}"
             )
 
     @contextlib.contextmanager

@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import functools
 import hashlib
 import itertools
 import re
@@ -14,7 +15,7 @@ from ml_collections import ConfigDict
 
 from widecaps_jax import errors, plugins, text
 from widecaps_jax.config import build, load_config, schema, values
-from widecaps_jax.runs import migrate
+from widecaps_jax.runs import library_edits, migrate
 
 VARIANT = "variant"
 _IGNORED = schema.RESUMABLE - {"train.epochs"}
@@ -59,11 +60,12 @@ class Cell:
             digests = (_config_digest(config) for config in configs)
         return row["config_digest"] in (f"c{x}" for x in digests)
 
-    @property
+    @functools.cached_property
     def code(self) -> dict[str, str]:
-        """A short hash of each of the user's own files, by name."""
+        """A short hash of each of the user's own files, and of ours that they have edited."""
         flat = values.flatten(self.config)
-        found = filter(None, (plugins.code_of(flat[key]) for key in schema.PLUGINS))
+        own = (plugins.code_of(flat[key]) for key in schema.PLUGINS)
+        found = filter(None, (*own, *library_edits.found().values()))
         return {name: sha[:12] for code in found for name, sha in code.hashes.items()}
 
 

@@ -33,7 +33,8 @@ def _group(keys: results.Row, names: list[str]) -> list[str]:
 
 
 def _code_in(cell: str) -> dict[str, str]:
-    return {entry.rpartition("=")[0]: entry.rpartition("=")[2] for entry in cell.split(" | ")}
+    entries = (entry.rpartition("=") for entry in cell.split(" | ") if entry)
+    return {name: digest for name, _, digest in entries}
 
 
 def code_column(cell: Cell) -> str:
@@ -100,8 +101,8 @@ class _Checker:
         cell = cell.changed({"seed": int(float(row["seed"]))} if "seed" in cell.keys else {})
         if not cell.made(row):
             yield "another config"
-        if row.get("code"):  # Rows of earlier releases recorded none.
-            old, new = _code_in(row["code"]), _code_in(text.one_line(code_column(cell)))
+        if row.get("code") or not migrate.is_older_row(row):  # Older rows may have recorded none.
+            old, new = _code_in(row.get("code", "")), _code_in(text.one_line(code_column(cell)))
             if changed := sorted({name for name, _ in old.items() ^ new.items()}):
                 yield f"other code: {errors.listed(changed)} changed"
         yield from self.input_changes(row, cell.config)
