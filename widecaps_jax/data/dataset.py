@@ -10,6 +10,7 @@ import numpy as np
 
 from widecaps_jax.data import axes, hashes, splitting
 from widecaps_jax.data.scale import Scale
+from widecaps_jax.units import counted
 
 _COPY_LIMIT = 256 * 2**20  # Subsets of more bytes than this stay on disk.
 GIVEN = "the data's"  # Begins the origin of a split that was not drawn here.
@@ -253,7 +254,7 @@ class Dataset:
         """How the splits were made, in words."""
         said = []
         for name, split in reversed(self.splits.items()):
-            groups = "" if split.groups is None else f" in {split.group_count:,} groups"
+            groups = "" if split.groups is None else f" in {counted(split.group_count, 'group')}"
             said.append(
                 f"{name.title()}: {self.origin(name)} ({len(split):,} {self.noun}{groups})."
             )

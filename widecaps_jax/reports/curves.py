@@ -8,6 +8,7 @@ from sklearn import calibration, metrics
 from widecaps_jax import plots
 from widecaps_jax.tasks.answers import Scores
 from widecaps_jax.tasks.classification import bootstrap
+from widecaps_jax.tasks.classification.evaluation import TITLES
 from widecaps_jax.tasks.classification.predictions import Predictions
 
 _MOST_CURVES = 10  # As many as there are colours.
@@ -46,9 +47,10 @@ def _by_class(found: Predictions, scores: Scores) -> dict[str, Figure]:
         roc_axis.plot(*metrics.roc_curve(*pair)[:2])
         curve = metrics.precision_recall_curve(*pair, drop_intermediate=True)
         recall_axis.plot(curve[1], curve[0], drawstyle="steps-post")
-    for figure, name, area in ((roc, "auc", "AUC"), (recall, "average_precision", "average")):
+    for figure, name in ((roc, "auc"), (recall, "average_precision")):
+        area = f"{TITLES[name]} of each class"
         entries = [scores["classes"][i] for i in classes]
-        labels = [f"{plots.short(entry['name'], 16)} {entry[name]:.3f}" for entry in entries]
+        labels = [f"{plots.short(entry['name'], 16)}: {entry[name]:.3f}" for entry in entries]
         figure.legend(figure.axes[0].lines, labels, loc="outside lower center", ncols=2, title=area)
         figure.axes[0].set_title(title)
     roc_axis.plot([0, 1], [0, 1], ":", color="grey")
