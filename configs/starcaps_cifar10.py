@@ -4,7 +4,8 @@ widecaps --config=starcaps_cifar10
 widecaps --config=starcaps_cifar10:no_router
 
 Takes sizes and ablations as starcaps_mnist.py does. The variant plain has that config's layers and
-recipe. It sets no option of the router, so it also takes any other model.routing.
+recipe. It sets no option of the router, so it also takes any other model.routing. The variant
+cnn is the control, and long trains three times as long.
 """
 
 from ml_collections import ConfigDict
@@ -49,5 +50,5 @@ def get_config(variant: str = "") -> ConfigDict:
     }
     if "cnn" in words:
         changes = {key: value for key, value in changes.items() if "routing_options" not in key}
-    changes |= presets.starcaps_variant(variant, plain={}, cnn=_CNN)
+    changes |= presets.starcaps_variant(variant, plain={}, cnn=_CNN, long={"train.epochs": 150})
     return updated(default_config(), changes)
