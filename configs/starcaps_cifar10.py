@@ -5,7 +5,8 @@ widecaps --config=starcaps_cifar10:no_router
 
 Takes sizes and ablations as starcaps_mnist.py does. The variant plain has that config's layers and
 recipe. It sets no option of the router, so it also takes any other model.routing. The variant
-cnn is the control, and long trains three times as long.
+cnn is the control, deep_stem has four convolutions below one hidden capsule layer, and long trains
+three times as long.
 """
 
 from ml_collections import ConfigDict
@@ -39,6 +40,18 @@ _CNN = {
     "model.stem_strides": (1, 2, 2, 1),
 }
 
+# Of the shapes under 100,000 parameters that we tried, the best on validation images.
+_DEEP_STEM = {
+    "model.stem_widths": (24, 36, 56, 56),
+    "model.stem_strides": (1, 1, 2, 1),
+    "model.primary_types": 6,
+    "model.primary_kernel": 1,
+    "model.primary_stride": 1,
+    "model.hidden_types": (8,),
+    "model.hidden_kernels": (3,),
+    "model.hidden_strides": (2,),
+}
+
 
 def get_config(variant: str = "") -> ConfigDict:
     words = variant.replace(" ", "").split(",")
@@ -50,5 +63,6 @@ def get_config(variant: str = "") -> ConfigDict:
     }
     if "cnn" in words:
         changes = {key: value for key, value in changes.items() if "routing_options" not in key}
-    changes |= presets.starcaps_variant(variant, plain={}, cnn=_CNN, long={"train.epochs": 150})
+    own = {"plain": {}, "cnn": _CNN, "deep_stem": _DEEP_STEM, "long": {"train.epochs": 150}}
+    changes |= presets.starcaps_variant(variant, **own)
     return updated(default_config(), changes)

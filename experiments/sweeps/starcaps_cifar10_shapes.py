@@ -6,7 +6,6 @@ Ten epochs each, scored on validation images.
 CONFIG = "starcaps_cifar10"
 FIXED = {"data.validation_fraction": 0.1, "train.evaluate_test": False, "train.epochs": 10}
 
-_NARROW_STEM = {"model.stem_widths": (16,)}  # Halves the primary convolution.
 _POINTWISE = {"model.primary_kernel": 1, "model.primary_stride": 1}
 _VECTORS = {"model.votes": "vector", "model.share_votes": True, "model.vote_init_std": 0.25}
 VARIANTS = {
@@ -28,13 +27,5 @@ VARIANTS = {
         "model.routing_options.separate_weights": True,
         "model.routing_options.width": 2,
     },
-    "four convolutions, one capsule layer": {
-        **_POINTWISE,
-        "model.stem_widths": (24, 36, 56, 56),
-        "model.stem_strides": (1, 1, 2, 1),
-        "model.primary_types": 6,
-        "model.hidden_types": (8,),
-        "model.hidden_kernels": (3,),
-        "model.hidden_strides": (2,),
-    },
+    "four convolutions, one capsule layer": {"config": "starcaps_cifar10:deep_stem"},
 }
