@@ -3,6 +3,7 @@
 #pragma once
 
 #include <algorithm>
+#include <utility>
 
 #include "simd.h"
 
@@ -157,27 +158,42 @@ inline void AddSums(const float* x, int channels, Vec* out) {
   }
 }
 
+// The lanes of a and of b in turn, from lane kFirst on.
+template <int kFirst, class V, int... kLane>
+INLINE V Interleaved(V a, V b, std::integer_sequence<int, kLane...>) {
+  return V{(kLane % 2 ? b : a)[kFirst + kLane / 2]...};
+}
+
+// Transposes a square whose rows are vectors V. A perfect shuffle for each bit of its side does that.
+template <class V>
+INLINE void TransposeSquare(const float* from, int64_t from_step, float* to, int64_t to_step) {
+  constexpr int kSize = sizeof(V) / sizeof(float), kHalf = kSize / 2;
+  constexpr auto lanes = std::make_integer_sequence<int, kSize>{};
+  V rows[kSize], next[kSize];
+  UNROLLED for (int i = 0; i < kSize; ++i) rows[i] = Load<V>(from + i * from_step);
+  UNROLLED for (int round = 0; round < __builtin_ctz(kSize); ++round) {
+    UNROLLED for (int i = 0; i < kHalf; ++i) {
+      next[2 * i] = Interleaved<0>(rows[i], rows[kHalf + i], lanes);
+      next[2 * i + 1] = Interleaved<kHalf>(rows[i], rows[kHalf + i], lanes);
+    }
+    UNROLLED for (int i = 0; i < kSize; ++i) rows[i] = next[i];
+  }
+  UNROLLED for (int i = 0; i < kSize; ++i) Store(to + i * to_step, rows[i]);
+}
+
 // to[c, r] = from[r, c], for rows that lie these many floats apart.
 inline void Transpose(const float* from, int64_t from_step, int rows, int columns, float* to, int64_t to_step) {
   typedef float Quad __attribute__((vector_size(16)));
+  if constexpr (kLanes == kTile) {  // Whole cache lines, each touched once.
+    if (rows == kLanes && columns == kLanes) return TransposeSquare<Vec>(from, from_step, to, to_step);
+  }
   ForBlocks<4>(rows, [=](auto high, int r) {
     ForBlocks<4>(columns, [=](auto wide, int c) {
+      constexpr int kHigh = decltype(high)::value, kWide = decltype(wide)::value;
       const float* in = from + r * from_step + c;
       float* out = to + c * to_step + r;
-      if constexpr (decltype(high)::value * wide == 16) {
-        const auto lower = [](Quad a, Quad b) { return Quad{a[0], b[0], a[1], b[1]}; };
-        const auto upper = [](Quad a, Quad b) { return Quad{a[2], b[2], a[3], b[3]}; };
-        const auto row = [=](int i) { return Load<Quad>(in + i * from_step); };
-        const Quad even[] = {lower(row(0), row(2)), upper(row(0), row(2))};
-        const Quad odd[] = {lower(row(1), row(3)), upper(row(1), row(3))};
-        UNROLLED for (int i = 0; i < 2; ++i) {
-          Store(out + 2 * i * to_step, lower(even[i], odd[i]));
-          Store(out + (2 * i + 1) * to_step, upper(even[i], odd[i]));
-        }
-      } else {
-        constexpr int kHigh = decltype(high)::value, kWide = decltype(wide)::value;
-        UNROLLED for (int i = 0; i < kHigh * kWide; ++i) out[i % kWide * to_step + i / kWide] = in[i / kWide * from_step + i % kWide];
-      }
+      if constexpr (kHigh * kWide == 16) return TransposeSquare<Quad>(in, from_step, out, to_step);
+      UNROLLED for (int i = 0; i < kHigh * kWide; ++i) out[i % kWide * to_step + i / kWide] = in[i / kWide * from_step + i % kWide];
     });
   });
 }
