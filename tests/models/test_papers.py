@@ -8,7 +8,7 @@ from tests import helpers
 from widecaps_jax import layers, models, ops, routing
 from widecaps_jax.config import build, load_config, presets, updated
 from widecaps_jax.layers.capsules import as_capsules
-from widecaps_jax.models import variables
+from widecaps_jax.models import deepcaps, variables
 
 
 def counts(network, shape):
@@ -80,6 +80,15 @@ def test_convolutional_votes_keep_the_examples_of_a_batch_apart(grid):
 def test_every_router_works_in_the_convolutional_layers(name):
     network = models.CapsuleUNet(2, (4, 4, 32, 32), name)
     assert variables.shapes(network, (8, 8, 1))[0].shape == (1, 8, 8, 2)
+
+
+def test_flat_couplings_reach_deepcaps_routed_cell():
+    layer = layers.ConvCapsuleLayer(3, 4, router=deepcaps.Routing3D)
+    capsules = as_capsules(helpers.normal(2, 2, 2, 8), 4)
+    weights = helpers.shaken(jax.eval_shape(layer.init, jax.random.key(0), capsules))
+    assert np.ptp(jax.jit(layer.apply)(weights, capsules).coupling) > 1e-3
+    with routing.flat_couplings():
+        np.testing.assert_allclose(jax.jit(layer.apply)(weights, capsules).coupling, 1 / 12, 1e-6)
 
 
 def test_variational_routing_follows_its_equations():

@@ -16,7 +16,7 @@ from widecaps_jax.layers.decoder import kept_capsules
 from widecaps_jax.layers.head import without_grid
 from widecaps_jax.ops.maps import FeatureMap
 from widecaps_jax.ops.norm import Synchronised
-from widecaps_jax.routing import Children, Routed, Router, registry
+from widecaps_jax.routing import Children, Routed, Router, coupled, registry
 from widecaps_jax.routing.base import Votes
 
 TYPES = 32
@@ -35,6 +35,7 @@ class Routing3D(Router):
         parents_and_positions = (*range(1, votes.ndim - 3), -1)
         for _ in range(self.iterations):
             c = jnp.broadcast_to(nn.softmax(b, parents_and_positions), votes.shape[:-1])
+            c = coupled(c, 1 / (math.prod(votes.shape[1:-3]) * votes.shape[-2]))
             v = ops.squash(ops.weighted_sum(c, votes) + bias)
             b += ops.agreement(votes, v)
         return Routed.from_activation(v, ops.length(v), c)
