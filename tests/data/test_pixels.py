@@ -191,8 +191,8 @@ def test_inverted_images_are_told_from_any_one_class():
     known, test = inputs.statistics(dataset.train.images), dataset.test
     batches = [test.images, *(test.images[test.labels == k] for k in range(10))]
     batches += np.split(test.images[:100], 100)
-    assert sum(bool(inputs.unlike_training(x, known, Scale())) for x in batches) == 0
-    assert all(inputs.unlike_training(255 - x, known, Scale()) for x in batches)
+    assert sum(bool(inputs.unlike_training(x, known, 2, Scale())) for x in batches) == 0
+    assert all(inputs.unlike_training(255 - x, known, 2, Scale()) for x in batches)
 
 
 def test_a_table_with_columns_for_red_green_and_blue_holds_colour_images(tmp_path):

@@ -133,6 +133,14 @@ def test_a_long_recording_gets_the_mean_of_its_windows(listener):
         model.predict([wave(0, 30), wave(0, 40)])
 
 
+def test_recordings_in_other_units_draw_a_warning(listener, caplog):
+    model, long = widecaps_jax.load(listener / "run"), [wave(i, 90 + 9 * i, 2) for i in range(4)]
+    model.predict(long)
+    assert "unlike" not in caplog.text
+    model.predict([x / 1000 for x in long])
+    assert "unlike the training signals: their deviation" in caplog.text
+
+
 @pytest.mark.parametrize("form", FORMS)
 def test_predict_and_eval_take_what_training_would(form, listener, tmp_path, cli):
     flags = [

@@ -233,6 +233,14 @@ def test_a_predicted_mask_lies_on_its_scan_however_that_is_stored(
     assert cli("explain", f"--model={segmenter}", f"--out={tmp_path}/a.png", inputs[0])[0] == 0
 
 
+def test_an_inverted_scan_draws_a_warning(segmenter, caplog):
+    model, scans = widecaps_jax.load(segmenter), [example(i, 3)[0][..., None] for i in (20, 21)]
+    model.predict(scans)
+    assert "unlike" not in caplog.text
+    model.predict([255 - scan for scan in scans])
+    assert caplog.text.count("unlike the training volumes") == 1
+
+
 def test_an_exported_model_takes_stored_values_of_any_size(segmenter, tmp_path):
     model = widecaps_jax.load(segmenter)
     model.export(tmp_path / "a.onnx")

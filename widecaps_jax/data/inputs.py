@@ -14,7 +14,7 @@ from widecaps_jax.units import times
 
 # For each measure of an image, its mean and deviation over the training images.
 Statistics = dict[str, list[float]]
-_SAMPLE_VALUES = 2**22
+_SAMPLE_VALUES, _SAMPLE_SCANS = 2**22, 64
 _LEAST_DEVIATION = 0.02
 
 
@@ -98,8 +98,19 @@ def _of_one_shape(images: Any, intake: Intake) -> Any:
     return np.array(fitted, array.dtype).reshape(-1, *shapes[0])
 
 
+def _thinned(example: Any) -> np.ndarray:
+    values = recordings.values_of(example)
+    rank = values.ndim - 1
+    step = int((_SAMPLE_SCANS * values.size / _SAMPLE_VALUES) ** (1 / rank)) + 1
+    return np.asarray(values[(slice(None, None, step),) * rank], np.float32)
+
+
 def _measures(images: Any) -> dict[str, np.ndarray]:
     """In 0..1, for each image of an evenly spaced sample."""
+    if images.dtype == object:  # Scans or recordings, each of its own size.
+        sample = [_thinned(x) / 255 for x in images[:: len(images) // _SAMPLE_SCANS + 1]]
+        means, deviations = np.array([(x.mean(), x.std()) for x in sample]).T
+        return {"brightness": means, "contrast": deviations}
     step = int(np.prod(images.shape)) // _SAMPLE_VALUES + 1
     pixels = np.asarray(images[::step], np.float32) / 255
     rim, each = np.ones(pixels.shape[1:-1], bool), tuple(range(1, pixels.ndim))
@@ -132,7 +143,7 @@ def _unlike(name: str, own: float, mean: float, deviation: float, rank: int, sca
     )
 
 
-def unlike_training(images: Any, known: Statistics, scale: Scale) -> str | None:
+def unlike_training(images: Any, known: Statistics, rank: int, scale: Scale) -> str | None:
     """A warning, if the batch's mean of a measure lies far from the training images'.
 
     Images of one class share a look, so even a large batch may lie some deviations away.
@@ -143,5 +154,5 @@ def unlike_training(images: Any, known: Statistics, scale: Scale) -> str | None:
         if name in known:
             (mean, deviation), own = known[name], float(values.mean())
             if abs(own - mean) > (2.5 + 3 / len(values) ** 0.5) * max(deviation, _LEAST_DEVIATION):
-                return _unlike(name, own, mean, deviation, images.ndim - 2, scale)
+                return _unlike(name, own, mean, deviation, rank, scale)
     return None

@@ -157,7 +157,7 @@ class Windows:
     """Stands for an array of the windows that cover these signals, and cuts each when asked."""
 
     def __init__(self, signals: Any, size: int, mirror: bool = False) -> None:
-        self._signals, self._size, self._step = signals, size, -1 if mirror else 1
+        self.whole, self._size, self._step = signals, size, -1 if mirror else 1
         spare = (lengths(signals) - size).clip(0)
         self.counts = np.ceil(spare / ((1 - _OVERLAP) * size)).astype(int) + 1
         self.owners = np.arange(len(spare)).repeat(self.counts)
@@ -168,7 +168,7 @@ class Windows:
         return len(self.owners)
 
     def __getitem__(self, rows: np.ndarray) -> np.ndarray:
-        cuts = (cut(self._signals[self.owners[i]], self._starts[i], self._size) for i in rows)
+        cuts = (cut(self.whole[self.owners[i]], self._starts[i], self._size) for i in rows)
         return np.stack(list(cuts))[:, :: self._step]
 
 

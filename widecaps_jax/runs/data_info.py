@@ -151,11 +151,10 @@ class DataInfo:
         return recipes.with_objective(network, config, self, code)
 
     def unlike_training(self, images: Any) -> str | None:
-        """A warning, if images of `input_shape` are far from those that were trained on."""
-        if images.dtype == object:  # Whole scans or recordings, of which it saw parts.
-            return None
+        """A warning, if these scaled examples are far from those that were trained on."""
         rough = {"brightness": [float(np.mean(self.mean)), float(np.mean(self.std)) / 3]}
-        return inputs.unlike_training(images, self.statistics or rough, self.scale)
+        rank = len(self.input_shape) - 1
+        return inputs.unlike_training(images, self.statistics or rough, rank, self.scale)
 
     def normalized(self, pixels: Array) -> Array:
         """Pixels in 0..1 as the network takes them."""

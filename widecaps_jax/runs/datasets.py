@@ -43,8 +43,6 @@ def _for_task(dataset: Dataset, config: ConfigDict) -> tuple[Dataset, tuple[int,
     is_ragged = dataset.train.images.dtype == object
     if config.data.canvas_size and (dataset.noun != "images" or is_ragged):
         raise errors.UserError("data.canvas_size is for two-dimensional images of one size.")
-    if is_ragged:
-        return dataset, image_shape, {}
     if side := config.data.canvas_size:
         if side < max(image_shape[:2]):
             raise errors.UserError(f"data.canvas_size={side} cannot hold images of {image_shape}.")

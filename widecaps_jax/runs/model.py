@@ -187,8 +187,9 @@ class Predictor:
     def _forward(
         self, images: Any, labels: Any = None, mirror: bool = False
     ) -> Iterator[np.ndarray]:
-        if self.warns and hasattr(images, "dtype"):
-            warning = self.info.unlike_training(images)
+        examples = getattr(images, "whole", images)  # Windows are judged by what they are cut from.
+        if self.warns and hasattr(examples, "dtype"):
+            warning = self.info.unlike_training(examples)
             if warning and not self._has_warned:  # Once for a series of such batches.
                 caveat(warning)
             self._has_warned = bool(warning)

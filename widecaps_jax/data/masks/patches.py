@@ -10,7 +10,7 @@ import numpy as np
 import scipy
 
 from widecaps_jax.data.batches import Batch, TrainingBatches
-from widecaps_jax.data.dataset import Scan, Split
+from widecaps_jax.data.dataset import Scan, Split, ragged
 
 _ON_FOREGROUND, _WARPED, _OVERLAP = 0.5, 0.5, 0.25
 _PLACES = 2000  # Pixels that are remembered of each class in each mask.
@@ -174,7 +174,7 @@ class Windows:
     """
 
     def __init__(self, scan: Scan, patch: Patch) -> None:
-        self._scan, self._size = scan, patch.size
+        self._scan, self._size, self.whole = scan, patch.size, ragged([scan])
         self._extent = (
             np.maximum(np.rint(patch.steps_in(scan) * patch.size), 1).astype(int).tolist()
         )
