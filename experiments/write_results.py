@@ -104,7 +104,7 @@ def _gains_table() -> str:
         columns.append({line[0]: line[len(keys) + 1] for line in stored.claim(keys)[1:]})
     header = ["Router", *(comparison.SCORES[keys[-1]].title for keys in _CLAIMS.values())]
     lines = [
-        [name, *(re.sub(r" \(.*\)", "", column.get(name) or "–") for column in columns)]
+        [name, *(re.sub(r" \(.*\)", "", column[name]) for column in columns)]
         for name, (_, loss) in protocol.ROWS.items()
         if loss
     ]

@@ -84,11 +84,8 @@ def test_the_stored_rows_are_of_todays_protocol_and_their_rates_were_bracketed(t
 def test_a_stored_score_has_all_seeds_of_each_of_its_rows_and_plots_no_other(key):
     stored, score = comparison.Comparison.stored(), comparison.SCORES[key]
     seeds = {name: len(stored.by_seed(name, score)) for name in protocol.rows_for(score.task)}
-    unfinished = {"attention", "vb"} if score.task in ("upright", "shifted", "overlap") else set()
-    wanted = 5 if score.task in protocol.WHOLE else 3
-    assert {name for name, count in seeds.items() if count < wanted} <= unfinished
-    rows = [name for name, count in seeds.items() if count]
-    assert [label.get_text() for label in stored.plot([key]).axes[0].get_yticklabels()] == rows
+    assert min(seeds.values()) >= (5 if score.task in protocol.WHOLE else 3)
+    assert [label.get_text() for label in stored.plot([key]).axes[0].get_yticklabels()] == [*seeds]
 
 
 def test_compare_refuses_what_would_make_it_unfair_before_it_trains(cli, tmp_path):
