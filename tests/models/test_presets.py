@@ -46,6 +46,13 @@ def test_no_parameter_of_a_preset_is_dead(spec, changes, side):
     assert not dead_parameters(updated(load_config(spec), changes), side)
 
 
+def test_a_variant_of_starcaps_cifar100_keeps_its_own_network():
+    stems = {"": (128,), "no_router": (128,), "32,8,8,8": (32,), "plain": (32,)}
+    for variant, stem in stems.items():
+        assert load_config(f"starcaps_cifar100:{variant}").model.stem_widths == stem
+    assert not load_config("starcaps_cifar100:plain").model.routing_options
+
+
 def test_self_routing_with_class_votes_does_have_dead_ones():
     config = updated(load_config("quickstart:self"), SHALLOW | {"model.class_votes": True})
     assert dead_parameters(config, 12) == ["['classes']['votes']['weights']"]
