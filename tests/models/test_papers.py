@@ -8,7 +8,7 @@ from tests import helpers
 from widecaps_jax import layers, models, ops, routing
 from widecaps_jax.config import build, load_config, presets, updated
 from widecaps_jax.layers.capsules import as_capsules
-from widecaps_jax.models import deepcaps, variables
+from widecaps_jax.models import deepcaps, ucaps, variables
 
 
 def counts(network, shape):
@@ -117,3 +117,16 @@ def test_the_variational_network_starts_with_soft_assignments():
     network, images = models.VBCapsNet(5, (8, 4, 4, 4)), helpers.normal(4, 20, 20, 1)
     start = jax.jit(lambda: network.init_with_output(jax.random.key(0), images, train=True)[0])
     assert start().layers["hidden1"].coupling.max(-1).mean() < 0.5
+
+
+def test_the_margin_loss_of_3d_ucaps_shrinks_the_mask_and_skips_unlabelled_voxels():
+    """Two capsules of lengths 0.2 and 0.6 stand for eight voxels."""
+    lengths = np.reshape([0.2, 0.6], (1, 1, 1, 1, 2))
+
+    def loss(*labels):
+        return ucaps.margin_loss(lengths, np.repeat(labels, 4).reshape(1, 2, 2, 2))
+
+    first, second = 0.5 * (0.5**2 + 0.5 * 0.3**2), 0.5 * 0.1**2
+    assert loss(0, 0) == pytest.approx(first)
+    assert loss(0, 1) == pytest.approx((first + second) / 2)
+    assert loss(0, -1) == pytest.approx(first / 2)

@@ -1,4 +1,4 @@
-"""Runs on a pretrained backbone: a tiny ResNet in timm's files, with random weights."""
+"""Runs on tiny backbones with random weights, in timm's and transformers' files."""
 
 import json
 import logging
@@ -13,6 +13,14 @@ from PIL import Image
 import widecaps_jax
 from tests import helpers
 from widecaps_jax.config import load_config, updated
+
+
+def write_backbone(folder, config, tensors):
+    folder.mkdir()
+    tensors = {key: x.astype(np.float32) for key, x in tensors.items()}
+    safetensors.numpy.save_file(tensors, folder / "model.safetensors")
+    (folder / "config.json").write_text(json.dumps(config))
+    return folder
 
 
 def write_resnet(folder):
@@ -30,11 +38,34 @@ def write_resnet(folder):
             conv(f"layer{stage}.0.conv{i}", f"layer{stage}.0.bn{i}", 16, 16, 3)
         if stage > 1:
             conv(f"layer{stage}.0.downsample.0", f"layer{stage}.0.downsample.1", 16, 16, 1)
-    folder.mkdir()
-    tensors = {key: x.astype(np.float32) for key, x in tensors.items()}
-    safetensors.numpy.save_file(tensors, folder / "model.safetensors")
     config = {"architecture": "resnet10", "pretrained_cfg": {"input_size": [3, 40, 40]}}
-    (folder / "config.json").write_text(json.dumps(config))
+    return write_backbone(folder, config, tensors)
+
+
+def write_dinov2(folder):
+    """It has positions for 3×3 patches and sees 4×4, so they are interpolated."""
+    rng, layer = np.random.default_rng(0), "encoder.layer.0"
+    tensors = {
+        "embeddings.cls_token": rng.normal(0, 0.1, (1, 1, 16)),
+        "embeddings.mask_token": np.zeros((1, 16)),
+        "embeddings.position_embeddings": rng.normal(0, 0.1, (1, 10, 16)),
+        **{f"{layer}.layer_scale{i}.lambda1": np.ones(16) for i in (1, 2)},
+    }
+    shapes = {
+        "embeddings.patch_embeddings.projection": (16, 3, 4, 4),
+        **{f"{layer}.attention.attention.{name}": (16, 16) for name in ("query", "key", "value")},
+        f"{layer}.attention.output.dense": (16, 16),
+        f"{layer}.mlp.fc1": (64, 16),
+        f"{layer}.mlp.fc2": (16, 64),
+        **dict.fromkeys((f"{layer}.norm1", f"{layer}.norm2", "layernorm"), (16,)),
+    }
+    for name, shape in shapes.items():
+        tensors[f"{name}.weight"] = rng.normal(0, np.prod(shape[1:]) ** -0.5, shape)
+        tensors[f"{name}.bias"] = rng.normal(0, 0.3, shape[0])
+    sizes = {"hidden_size": 16, "num_attention_heads": 2, "num_hidden_layers": 1}
+    config = {"model_type": "dinov2", "image_size": 12, "patch_size": 4, **sizes}
+    write_backbone(folder, config, tensors)
+    (folder / "preprocessor_config.json").write_text('{"crop_size": {"height": 16, "width": 16}}')
     return folder
 
 
@@ -49,9 +80,11 @@ def transfer(data_path, backbone, variant="", **changes):
     return updated(load_config(f"transfer:{variant}"), given | changes)
 
 
+@pytest.mark.parametrize("write", [write_resnet, write_dinov2])
 def test_a_frozen_run_computes_features_once_and_is_whole_without_the_backbone(
-    data_path, backbone, tmp_path, cli, caplog
+    write, data_path, tmp_path, cli, caplog
 ):
+    backbone = write(tmp_path / "backbone")
     run, config = tmp_path / "run", transfer(data_path, backbone, optimizer__learning_rate=0.02)
     with caplog.at_level(logging.INFO, "widecaps_jax"):
         widecaps_jax.train_and_evaluate(updated(config, {"train.stop_after_steps": 7}), run)
