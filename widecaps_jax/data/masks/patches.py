@@ -174,11 +174,16 @@ class Windows:
     """
 
     def __init__(self, scan: Scan, patch: Patch) -> None:
-        self._scan, self._size, self.whole = scan, patch.size, ragged([scan])
+        self._scan, self._size = scan, patch.size
         self._extent = (
             np.maximum(np.rint(patch.steps_in(scan) * patch.size), 1).astype(int).tolist()
         )
         self._places = list(itertools.product(*map(_along, scan.scaled.shape[:-1], self._extent)))
+
+    @property
+    def whole(self) -> np.ndarray:
+        """The examples that the windows are cut from, which are this one scan."""
+        return ragged([self._scan])
 
     def __len__(self) -> int:
         return len(self._places)
