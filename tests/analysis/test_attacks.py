@@ -22,10 +22,11 @@ def attacker(logits, classes):
 
     model = SimpleNamespace(
         multilabel=False,
-        require_image_classes=lambda _: None,
         class_names=[*range(classes)],
         variables=None,
-        info=SimpleNamespace(input_shape=(4, 4, 1), framed=np.asarray),
+        info=SimpleNamespace(
+            input_shape=(4, 4, 1), framed=np.asarray, require_image_classes=lambda _: None
+        ),
         apply=lambda _, pixels: SimpleNamespace(classes=SimpleNamespace(logit=of(pixels))),
         logits=lambda images: np.asarray(of(images / 255)),
     )

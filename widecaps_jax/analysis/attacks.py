@@ -71,7 +71,7 @@ class Attacker:
     """`source` is the model that the transfer attack is made on. None: a substitute is trained."""
 
     def __init__(self, model: Predictor, examples: Split, source: Predictor | None = None) -> None:
-        model.require_image_classes("attack")
+        model.info.require_image_classes("attack")
         shared = [
             (m.class_names, m.info.input_shape, m.multilabel) for m in (model, source or model)
         ]

@@ -114,7 +114,7 @@ class Probe:
 
 def probe_of(model: Predictor, examples: Split, untrained: bool = False) -> Probe:
     """`untrained` measures the same network with its initial weights, as a control."""
-    model.require_image_classes("equivariance")
+    model.info.require_image_classes("equivariance")
     variables = model.variables
     if untrained:
         variables = initial_variables(model.network, model.info.input_shape, model.config.seed)

@@ -150,6 +150,10 @@ class DataInfo:
         network = build.build_network(config, self.task, code, given, number)
         return recipes.with_objective(network, config, self, code)
 
+    def require_image_classes(self, purpose: str) -> None:
+        if self.task.NAME != "class" or len(self.image_shape) != 3:
+            raise errors.UserError(f"{purpose} needs a model that gives each image one class.")
+
     def unlike_training(self, images: Any) -> str | None:
         """A warning, if these scaled examples are far from those that were trained on."""
         rough = {"brightness": [float(np.mean(self.mean)), float(np.mean(self.std)) / 3]}

@@ -115,10 +115,6 @@ class Predictor:
         )
         return _unpickled, (*state, self._own_network, self.temperature, self.steps)
 
-    def require_image_classes(self, purpose: str) -> None:
-        if self.task.NAME != "class" or len(self.image_shape) != 3:
-            raise errors.UserError(f"{purpose} needs a model that gives each image one class.")
-
     def require_decoder(self) -> nn.Module:
         if (decoder := self.network.decoder_for(self.info.input_shape)) is None:
             raise errors.UserError(

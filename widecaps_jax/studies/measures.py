@@ -7,14 +7,14 @@ from typing import NamedTuple
 
 import jax
 import numpy as np
+from ml_collections import ConfigDict
 
-from widecaps_jax import compiled
+from widecaps_jax import compiled, errors
 from widecaps_jax.analysis import attacks, cost, diagnosis, equivariance
 from widecaps_jax.analysis.examples import examples_for
 from widecaps_jax.analysis.transforms import Affine
 from widecaps_jax.config import values
 from widecaps_jax.data import Split
-from widecaps_jax.data.scale import as_scaled
 from widecaps_jax.model import Model, load
 from widecaps_jax.models import variables
 from widecaps_jax.runs import datasets
@@ -32,6 +32,7 @@ class Measure(NamedTuple):
 
     column: str
     of: Callable[[Model, Split], Mapping[str, float]]
+    needs_image_classes: bool = True
 
 
 def _equivariance(model: Model, test: Split) -> Mapping[str, float]:
@@ -45,14 +46,11 @@ def _affine(model: Model, test: Split) -> Mapping[str, float]:
 
 def _turns(model: Model, test: Split) -> Mapping[str, float]:
     """Each image is turned once: by one, two or three quarters; and by 30° to either side."""
-    images, probe = np.array(test.images), equivariance.probe_of(model, test)
-    for quarters in (1, 2, 3):
-        images[quarters - 1 :: 3] = np.rot90(images[quarters - 1 :: 3], quarters, (1, 2))
+    probe = equivariance.probe_of(model, test)
+    degrees = {"turned_accuracy": [90, 180, 270], "tilted_accuracy": [30, -30]}
     return {
-        "turned_accuracy": float(
-            np.mean(model.logits(as_scaled(images)).argmax(-1) == test.labels)
-        ),
-        "tilted_accuracy": probe.accuracy(Affine(rotation=np.resize([30, -30], len(test)))),
+        column: probe.accuracy(Affine(rotation=np.resize(each, len(test))))
+        for column, each in degrees.items()
     }
 
 
@@ -80,7 +78,7 @@ AFFINE = Measure("affine_accuracy", _affine)
 TURNS = Measure("turned_accuracy", _turns)
 ATTACKS = Measure("attacked_accuracy", _attacks)
 BRIEF_ATTACKS = ATTACKS._replace(of=functools.partial(_attacks, steps=4))  # To see them run.
-NETWORK = Measure("flops", _network)
+NETWORK = Measure("flops", _network, needs_image_classes=False)
 BY_NAME = {
     "equivariance": EQUIVARIANCE,
     "affine": AFFINE,
@@ -90,11 +88,23 @@ BY_NAME = {
 }
 
 
+def check_measures(measures: Sequence[Measure], config: ConfigDict) -> None:
+    """Refuses measures that cannot be taken of this config's run, before it is trained."""
+    columns = {m.column for m in measures if m.needs_image_classes}
+    if not (names := [name for name, m in BY_NAME.items() if m.column in columns]):
+        return
+    try:
+        info = datasets.load_for(config)[1]
+    except errors.UserError:  # The run reports that itself, or keeps the reading that it has.
+        return
+    info.require_image_classes(f"The measure {names[0]}")
+
+
 def taken(measures: Sequence[Measure], folder: Path) -> results.Row:
     if not measures:
         return {}
     model = load(folder)
-    model.warns = False  # Turned images are meant to be unlike the training images.
+    model.warns = False  # Attacked images are meant to be unlike the training images.
     if model.config.train.evaluate_test:
         test = examples_for(model, None)
     else:

@@ -9,14 +9,14 @@ import filelock
 
 import widecaps_jax
 from widecaps_jax import api, compiled, errors, files, hardware, plugins
-from widecaps_jax.config import build
+from widecaps_jax.config import build, values
 from widecaps_jax.experiment.run import train_and_hold
 from widecaps_jax.log import log
 from widecaps_jax.runs import own_code
 from widecaps_jax.runs.run_folder import BusyError, RunFolder
 from widecaps_jax.studies import results, reuse
 from widecaps_jax.studies.grid import Cell
-from widecaps_jax.studies.measures import Measure, costs, taken
+from widecaps_jax.studies.measures import Measure, check_measures, costs, taken
 from widecaps_jax.studies.search import RATE, Search
 
 
@@ -113,6 +113,9 @@ def run_cells(
         build.router_of(cell.config)
         own_code.of_config(cell.config)
     reuse.check(search.settled(cells, workdir) if search else cells, workdir)
+    new = [cell.config for cell in cells if not _finished_row(cell, workdir)] if measures else []
+    for config in {repr(values.flatten(config.data)): config for config in new}.values():
+        check_measures(measures, config)
     if not any((workdir / name).exists() for name in ("results.csv", "runs", "search")):
         for path in [
             *workdir.glob("table.*"),
