@@ -23,6 +23,10 @@ def _beside(rate: float, direction: int) -> float:
     return float(f"{3 if half else 1}e{exponent}")
 
 
+def _row_keys(cell: Cell) -> dict[str, str]:
+    return {key: value for key, value in cell.keys.items() if key != "seed"}
+
+
 def best_of(scores: Scores) -> float:
     """Of rates that tie, the one nearest to the middle."""
     middle = sum(map(math.log, scores)) / len(scores)
@@ -70,10 +74,9 @@ class Search:
             "train.evaluate_test": False,
             "train.flip_average": False,
         }
-        keys = {key: value for key, value in cell.keys.items() if key != "seed"}
         config = values.updated(self.at(cell, rate).config, changes)
         shared = f"s{digest((cell.shared_digest, sorted(self.changes.items())))}"
-        return Cell(keys | {RATE: str(rate)}, config, shared, cell.varied_inputs)
+        return Cell(_row_keys(cell) | {RATE: str(rate)}, config, shared, cell.varied_inputs)
 
     def next_rate(self, scores: Scores) -> float | None:
         """None once the best rate has a worse or equal one on each side."""
@@ -114,7 +117,14 @@ class Search:
 
     def settled(self, cells: list[Cell], workdir: Path) -> list[Cell]:
         """Those whose search has ended, with their rates."""
-        return [self.at(c, rate) for c in cells if (rate := self.rate_for(c, workdir)) is not None]
+        rows = [digest(_row_keys(cell)) for cell in cells]
+        one_of_each = dict(zip(rows, cells, strict=True))
+        rates = {row: self.rate_for(cell, workdir) for row, cell in one_of_each.items()}
+        return [
+            self.at(cell, rate)
+            for row, cell in zip(rows, cells, strict=True)
+            if (rate := rates[row]) is not None
+        ]
 
     def rate_for(
         self, cell: Cell, workdir: Path, train: Callable[[list[Cell], Path], object] | None = None
