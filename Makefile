@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN = $(VENV)/bin
 INSTALL ?= $(BIN)/python -m pip install --quiet
 
-.PHONY: quickstart test test-quick test-originals test-tutorials lint docs
+.PHONY: quickstart test test-slow test-quick test-originals test-tutorials lint docs
 
 quickstart: $(VENV)/installed
 	$(BIN)/python -m widecaps_jax.main --config=configs/quickstart.py
@@ -13,7 +13,12 @@ quickstart: $(VENV)/installed
 HEAP = glibc.malloc.hugetlb=1:glibc.malloc.top_pad=67108864:glibc.malloc.tcache_count=1000
 test: $(VENV)/installed-dev
 	$(BIN)/python -m compileall -q widecaps_jax
-	GLIBC_TUNABLES=$(HEAP):glibc.malloc.mmap_threshold=33554432 $(BIN)/python -m pytest -n 2 --dist worksteal
+	GLIBC_TUNABLES=$(HEAP):glibc.malloc.mmap_threshold=33554432 $(BIN)/python -m pytest \
+		-n 2 --dist worksteal -m 'not slow'
+
+# Runs that are killed again and again, go on for thousands of steps, or have a paper's full size.
+test-slow: $(VENV)/installed-dev
+	$(BIN)/python -m pytest -m slow
 
 # What another compiler, Python or JAX is likeliest to break.
 test-quick: $(VENV)/installed-dev

@@ -17,6 +17,8 @@ def test_classes(data_path, tmp_path):
     result = json.loads(program(*train_flags(data_path, tmp_path, {"train.epochs": 12})))
     scores = json.loads(program("eval", f"--model={tmp_path}", "--json"))
     assert scores["accuracy"] == result["test_accuracy"] > 0.8
+    figure = (tmp_path / "figures/loss.pdf").read_bytes()
+    assert b"/CIDFontType2" in figure and b"/Type3" not in figure  # As journals require.
 
 
 def test_masks(tmp_path):

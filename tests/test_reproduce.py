@@ -8,6 +8,7 @@ from tests import helpers
 from widecaps_jax.studies import results
 
 
+@pytest.mark.slow
 def test_a_smoke_run_of_one_row_writes_its_results(tmp_path, capsys, monkeypatch):
     monkeypatch.setenv("JAX_NUM_CPU_DEVICES", "1")
     assert reproduce.main(["--smoke", "--only", "starcaps_mnist", f"--workdir={tmp_path}"]) == 0

@@ -119,6 +119,7 @@ def listener(tmp_path_factory):
     changes |= {"optimizer.name": "adamw", "optimizer.learning_rate": 0.03, **helpers.LONGER}
     config = helpers.micro(root / "data", changes | {"data.validation_fraction": 0.2})
     assert widecaps_jax.train_and_evaluate(config, root / "run")["test_accuracy"] == 1
+    assert (root / "run/report.html").exists()
     return root
 
 

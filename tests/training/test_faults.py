@@ -45,6 +45,7 @@ def test_a_signal_saves_the_current_step_and_a_second_process_is_refused(
     assert logged_steps(tmp_path)[-1] == step
 
 
+@pytest.mark.slow
 def test_killed_runs_end_with_the_unbroken_runs_weights(data_path, tmp_path):
     flags = train_flags(data_path, tmp_path, helpers.BARE | {"train.epochs": 8})
     command = [sys.executable, "-m", "experiments.kill_and_resume", "--kills=2", *flags]
@@ -177,6 +178,7 @@ def test_run_folders_of_format_1_load_and_resume(optimizer, tmp_path):
 
 
 @linux_only
+@pytest.mark.slow
 def test_memory_stays_flat_over_5000_steps(data_path, tmp_path):
     process = start(
         train_flags(

@@ -25,7 +25,7 @@ def two_hosts(flags):
         shared = [
             f"--coordinator=127.0.0.1:{probe.getsockname()[1]}",
             "--num_processes=2",
-            "--host_timeout=30",
+            "--host_timeout=10",
         ]
     return [start([*flags, *shared, f"--process_id={i}"], devices=2) for i in range(2)]
 
