@@ -60,16 +60,6 @@ def _reports_only_if_read(request, monkeypatch):
 
 
 @pytest.fixture(scope="session", autouse=True)
-def _quick_fonts():
-    """Embedding TrueType is over half of the cost of a PDF. Subprocesses still do it."""
-    from widecaps_jax import plots
-
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setitem(plots._STYLE, "pdf.fonttype", 3)
-        yield
-
-
-@pytest.fixture(scope="session", autouse=True)
 def _shared_programs():
     """Tests share their compiled functions, as the runs of a study do."""
     from widecaps_jax import compiled
