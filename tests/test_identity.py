@@ -116,9 +116,9 @@ def test_an_older_sweeps_row_is_held_to_the_same_rule(data_path, tmp_path):
     row = {"run": cell.name, **cell.keys, "status": "done", "config_digest": digest}
     row["format_version"] = "1"
     results.add_row(tmp_path / "results.csv", row)
-    reuse.check(cells(0.1, 1), tmp_path)
+    reuse.check(cells(0.1, 1), tmp_path, reuse.Infos())
     with pytest.raises(UserError, match="more than the swept keys"):
-        reuse.check(cells(0.1, 12), tmp_path)
+        reuse.check(cells(0.1, 12), tmp_path, reuse.Infos())
 
 
 def test_a_changed_default_does_not_match_stored_rows(data_path, monkeypatch):

@@ -1,7 +1,7 @@
 """What a study may measure on a finished run, besides its result."""
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,7 +19,7 @@ from widecaps_jax.model import Model, load
 from widecaps_jax.models import variables
 from widecaps_jax.runs import datasets
 from widecaps_jax.runs.run_folder import Record
-from widecaps_jax.studies import results
+from widecaps_jax.studies import results, reuse
 
 EPSILON = 0.02
 
@@ -88,16 +88,19 @@ BY_NAME = {
 }
 
 
-def check_measures(measures: Sequence[Measure], config: ConfigDict) -> None:
-    """Refuses measures that cannot be taken of this config's run, before it is trained."""
+def check_measures(
+    measures: Sequence[Measure], configs: Iterable[ConfigDict], info_of: reuse.Infos
+) -> None:
+    """Refuses measures that cannot be taken of these configs' runs, before they are trained."""
     columns = {m.column for m in measures if m.needs_image_classes}
     if not (names := [name for name, m in BY_NAME.items() if m.column in columns]):
         return
-    try:
-        info = datasets.load_for(config)[1]
-    except errors.UserError:  # The run reports that itself, or keeps the reading that it has.
-        return
-    info.require_image_classes(f"The measure {names[0]}")
+    for config in configs:
+        try:
+            info = info_of(config)
+        except errors.UserError:  # The run reports that itself, or keeps the reading that it has.
+            continue
+        info.require_image_classes(f"The measure {names[0]}")
 
 
 def taken(measures: Sequence[Measure], folder: Path) -> results.Row:

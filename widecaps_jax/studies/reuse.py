@@ -54,18 +54,24 @@ def input_columns(info: DataInfo, config: ConfigDict) -> results.Row:
     return {name: letter + digest[:12] for name, (letter, digest) in digests.items() if digest}
 
 
+class Infos:
+    """Tells what a config's data is, and reads it once for all the configs that name it alike."""
+
+    def __init__(self) -> None:
+        self._known: dict[str, DataInfo] = {}
+
+    def __call__(self, config: ConfigDict) -> DataInfo:
+        if (key := repr(values.flatten(config.data))) not in self._known:
+            self._known[key] = datasets.load_for(config)[1]
+        return self._known[key]
+
+
 class _Checker:
     """Unless the sweep `grows`, an older row need only fit its own release's reading."""
 
-    def __init__(self, workdir: Path, grows: bool) -> None:
-        self._workdir, self._grows = workdir, grows
+    def __init__(self, workdir: Path, grows: bool, info: Infos) -> None:
+        self._workdir, self._grows, self.info = workdir, grows, info
         self._read: dict[str, results.Row] = {}
-        self._infos: dict[str, DataInfo] = {}
-
-    def info(self, config: ConfigDict) -> DataInfo:
-        if (key := repr(values.flatten(config.data))) not in self._infos:
-            self._infos[key] = datasets.load_for(config)[1]
-        return self._infos[key]
 
     def inputs(self, config: ConfigDict) -> results.Row:
         """As they are now. Weights that are gone, and the Hub's, have no column."""
@@ -159,7 +165,7 @@ def check_data(rows: list[results.Row], config: ConfigDict) -> None:
         )
 
 
-def check(cells: list[Cell], workdir: Path) -> None:
+def check(cells: list[Cell], workdir: Path, infos: Infos) -> None:
     """Refuses a folder whose rows would be reused, averaged or tabled with unlike ones."""
     path = workdir / "results.csv"
     for spec in filter(None, {cell.config.data.path for cell in cells}):
@@ -169,7 +175,7 @@ def check(cells: list[Cell], workdir: Path) -> None:
         return
     done = {row["run"] for row in rows if row["status"] == results.DONE}
     names = results.swept_keys(rows)
-    checker = _Checker(workdir, any(c.name not in done for c in cells))
+    checker = _Checker(workdir, any(c.name not in done for c in cells), infos)
     if set(names) != set(cells[0].keys):
         raise errors.UserError(
             f"{path} is a sweep over {', '.join(names)}. Choose another --workdir."

@@ -9,7 +9,7 @@ import filelock
 
 import widecaps_jax
 from widecaps_jax import api, compiled, errors, files, hardware, plugins
-from widecaps_jax.config import build, values
+from widecaps_jax.config import build
 from widecaps_jax.experiment.run import train_and_hold
 from widecaps_jax.log import log
 from widecaps_jax.runs import own_code
@@ -112,10 +112,9 @@ def run_cells(
     for cell in cells:  # Find mistakes before the first hour is spent.
         build.router_of(cell.config)
         own_code.of_config(cell.config)
-    reuse.check(search.settled(cells, workdir) if search else cells, workdir)
-    new = [cell.config for cell in cells if not _finished_row(cell, workdir)] if measures else []
-    for config in {repr(values.flatten(config.data)): config for config in new}.values():
-        check_measures(measures, config)
+    infos = reuse.Infos()
+    reuse.check(search.settled(cells, workdir) if search else cells, workdir, infos)
+    check_measures(measures, (c.config for c in cells if not _finished_row(c, workdir)), infos)
     if not any((workdir / name).exists() for name in ("results.csv", "runs", "search")):
         for path in [
             *workdir.glob("table.*"),
