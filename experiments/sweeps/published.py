@@ -1,4 +1,4 @@
-"""Every row that the papers publish, the most important first. experiments/reproduce.py runs it."""
+"""The papers' rows and our controls, the most important first. experiments/reproduce.py runs it."""
 
 PUBLISHED = {
     "cifar10:fast": "96.01",
@@ -19,6 +19,11 @@ PUBLISHED = {
     "efficient_capsnet": "99.74",
     "deepcaps": "92.74 (perhaps an ensemble of seven)",
     "vb_capsnet:fashion_mnist": "94.8 (a larger network)",
+    "starcaps_cifar10:long": "91.23",
+    "starcaps_cifar10:long,cnn": "",
+    "starcaps_cifar10:deep_stem,long": "",
+    "starcaps_mnist:32,4,64,4,10": "99.48",
+    "starcaps_mnist:32,4,64,4,10,no_router": "98.37",
 }
 VARIANTS = {spec: {"config": spec} for spec in PUBLISHED}
 FIXED = {"train.checkpoint_every_steps": 10_000}  # A save holds the card up for a second or more.
