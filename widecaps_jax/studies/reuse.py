@@ -58,12 +58,17 @@ class Infos:
     """Tells what a config's data is, and reads it once for all the configs that name it alike."""
 
     def __init__(self) -> None:
-        self._known: dict[str, DataInfo] = {}
+        self._known: dict[str, DataInfo | errors.UserError] = {}
 
     def __call__(self, config: ConfigDict) -> DataInfo:
         if (key := repr(values.flatten(config.data))) not in self._known:
-            self._known[key] = datasets.load_for(config)[1]
-        return self._known[key]
+            try:
+                self._known[key] = datasets.load_for(config)[1]
+            except errors.UserError as error:  # A refusal may cost a whole reading too.
+                self._known[key] = error
+        if isinstance(known := self._known[key], errors.UserError):
+            raise known
+        return known
 
 
 class _Checker:
