@@ -184,3 +184,14 @@ def test_a_written_mask_has_its_inputs_geometry_and_none_of_its_text(tmp_path):
     page = tifffile.TiffFile(io.BytesIO(content)).pages[0]
     assert suffix == ".tif" and b"Jane" not in content
     assert [page.tags[tag[0]].value for tag in tags] == [tag[3] for tag in tags]
+
+
+@pytest.mark.parametrize("orientation", [1, 3, 6, 7])
+def test_a_palette_mask_is_turned_as_its_image_is(tmp_path, orientation):
+    indices = np.random.default_rng(0).integers(0, 3, (6, 9), np.uint8)
+    picture = Image.fromarray(indices)
+    picture.save(tmp_path / "image.tif", tiffinfo={274: orientation})
+    picture.putpalette([0, 0, 0, 200, 10, 10, 10, 200, 10])
+    picture.save(tmp_path / "mask.tif", tiffinfo={274: orientation})
+    image = scans.read(str(tmp_path / "image.tif")).values[..., 0]
+    np.testing.assert_array_equal(scans.read_mask(str(tmp_path / "mask.tif")).values, image)

@@ -59,12 +59,12 @@ def _geometry(path: str, head: bytes) -> Any:
     if not head.startswith((b"II", b"MM")):
         return None
     tags = TiffImagePlugin.ImageFileDirectory_v2(head[: 16 if 43 in head[2:4] else 8])
-    with open(path, "rb") as file:
+    kept = TiffImagePlugin.ImageFileDirectory_v2()
+    with open(path, "rb") as file:  # Pillow reads a tag's value only when it is asked for.
         file.seek(tags.next)
         tags.load(file)
-    kept = TiffImagePlugin.ImageFileDirectory_v2()
-    for tag in set(_GEOTIFF_TAGS) & set(tags):
-        kept.tagtype[tag], kept[tag] = tags.tagtype[tag], tags[tag]
+        for tag in set(_GEOTIFF_TAGS) & set(tags):
+            kept.tagtype[tag], kept[tag] = tags.tagtype[tag], tags[tag]
     return kept or None
 
 
@@ -114,8 +114,13 @@ def _drawn(item: decode.Item, by_colour: bool) -> Stored | None:
     """A palette's indices; or the colours of a picture in which what is transparent is 0."""
     if not isinstance(item, str | decode.Stored):
         return None
-    file = item if isinstance(item, str) else io.BytesIO(item.content)
-    with contextlib.suppress(OSError, ValueError), decode.our_limits(), Image.open(file) as image:
+    with (
+        contextlib.suppress(OSError, ValueError),
+        decode.our_limits(),
+        # Given a path, Pillow before 13.1 scrambles a TIFF whose tag turns it by a quarter.
+        open(item, "rb") if isinstance(item, str) else io.BytesIO(item.content) as file,
+        Image.open(file) as image,
+    ):
         if image.mode == "P" and not by_colour and image.info.get("transparency", 0) == 0:
             return Stored(np.asarray(ImageOps.exif_transpose(image)), palette=image.getpalette())
         if image.has_transparency_data and not image.mode.startswith("I"):
