@@ -149,3 +149,10 @@ def test_limits(limit, kind, tmp_path, monkeypatch):
 def test_damaged_files_give_arrays_or_our_own_error(name, tmp_path):
     outcomes = fuzz.fuzz(name, tmp_path, rounds=60)
     assert outcomes["refused"] > 0 and outcomes.total() == 60
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_a_value_beyond_float32_is_refused_with_its_line(tmp_path):
+    add(tmp_path, "a.csv", b"label,t1,t2,t3,t4,t5\n1,5,6,7,9,3\n0,5,1e39,7,9,3\n")
+    with pytest.raises(UserError, match=r"line 3 .* in float32"):
+        load_dataset(tmp_path)

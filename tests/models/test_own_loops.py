@@ -27,6 +27,7 @@ class Manual(nn.Module):
         return layers.CapsuleLayer(3, self.router)(layers.PrimaryCapsules()(x, train), train)
 
 
+@pytest.mark.filterwarnings("error:Explicitly requested dtype")  # The images are NumPy's float64.
 def test_the_manuals_network_trains_with_the_manuals_loss():
     (x, y), network, optimizer = stripes(48, 0), Manual(), optax.adam(0.02)
     x, variables = x / 255, jax.jit(network.init, static_argnums=2)(KEY, X, False)

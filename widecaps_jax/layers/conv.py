@@ -2,6 +2,7 @@
 
 import chex
 import flax.linen as nn
+import jax.numpy as jnp
 from jax import Array
 
 from widecaps_jax import errors, ops
@@ -126,7 +127,7 @@ class Conv(Synchronised):
     def _convolved(self, x: FeatureMap, train: bool, relu: bool) -> Scaled:
         group = Group(self.symmetry)
         kernel, types, bias = self._kernel(x, group), group.types(self.features), None
-        x, padding = group.centred(x, self.size, self.stride, self.padding)
+        x, padding = group.centred(jnp.asarray(x), self.size, self.stride, self.padding)
         norm = BatchNorm((types,), self.initial_scale, name="norm") if self.norm else None
         if norm and not train:  # Fixed statistics fold into the kernel.
             scale, bias = _normalising(norm, None, group)

@@ -57,6 +57,7 @@ def _parsed(texts: Sequence[str], part: Part, rows: Sequence[int]) -> np.ndarray
     return np.array([values[text] for text in texts], np.float32)
 
 
+@np.errstate(over="ignore")  # What float32 cannot hold is refused later, with its place.
 def _stacked(part: Part, channels: list[list[str]]) -> np.ndarray | None:
     """`[rows, values, channels]`. A file of shorter signals may lack the last columns."""
     if channels[0][0] not in part.columns:
@@ -69,6 +70,7 @@ def _stacked(part: Part, channels: list[list[str]]) -> np.ndarray | None:
     return found.T
 
 
+@np.errstate(over="ignore")
 def unpacked(part: Part, title: str) -> np.ndarray | Encoded | None:
     """A column in which each cell holds a whole example."""
     column = part.columns.get(title)
@@ -290,5 +292,6 @@ def _refuse_gaps(values: np.ndarray, part: Part) -> None:
         own = recordings.trimmed(values[row]) if values.ndim == 3 else values[row]
         if not len(own) or not np.isfinite(own).all():
             raise errors.UserError(
-                f"{part.origin} line {part.lines[row]} has a value that is missing or not finite."
+                f"{part.origin} line {part.lines[row]} has a value that is missing or not finite "
+                "in float32."
             )
