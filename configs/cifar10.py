@@ -4,7 +4,8 @@ widecaps --config=configs/cifar10.py
 widecaps --config=configs/cifar10.py:v3
 
 Variants: the ablation's rows v1 to v5, capsnet, capsnet_mnist and fm_resnet; the control
-no_capsules; a router's name, for its authors' head; and fast, the paper's model under our recipe.
+no_capsules; a router's name, for its authors' head; and fast, the paper's model under our recipe,
+which is the more accurate one.
 """
 
 from ml_collections import ConfigDict
