@@ -109,8 +109,16 @@ def test_a_models_own_code_runs_only_once_it_was_run_or_trusted(
 
 def test_the_shipped_models_are_small_whole_and_in_the_docs():
     shipped, page = weights_file.shipped(), (ROOT / "docs/pretrained.md").read_text("utf-8")
-    papers = {"cifar10", "fashion_mnist", "starcaps_cifar10", "starcaps_mnist", "efficient_capsnet"}
-    assert papers | {"cifar10_paper", "starcaps_cifar100"} < set(shipped)
+    papers = {
+        "cifar10",
+        "cifar10_paper",
+        "fashion_mnist",
+        "starcaps_cifar10",
+        "starcaps_cifar100",
+        "starcaps_mnist",
+        "efficient_capsnet",
+    }
+    assert papers < set(shipped)
     assert sum(path.stat().st_size for path in shipped.values()) < 2e7
     assert shipped["hippocampus"].stat().st_size < 3e6
     for name in shipped:
