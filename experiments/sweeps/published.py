@@ -24,6 +24,7 @@ PUBLISHED = {
     "starcaps_cifar10:deep_stem,long": "",
     "starcaps_mnist:32,4,64,4,10": "99.48",
     "starcaps_mnist:32,4,64,4,10,no_router": "98.37",
+    "cifar100:fast": "",
 }
 VARIANTS = {spec: {"config": spec} for spec in PUBLISHED}
 FIXED = {"train.checkpoint_every_steps": 10_000}  # A save holds the card up for a second or more.
