@@ -78,13 +78,13 @@ def _print_table(spec: str, batch: int, rounds: int, left_out: tuple[str, ...]) 
     variables = _variables(case)
     network, shape = case.experiment.network, case.experiment.info.input_shape
     flops = cost.forward_flops(network, case.experiment.variable_shapes, shape) * batch
-    apart = _compare(case, variables)
     with contextlib.ExitStack() as stack:
         for name in (name for name in sides.SIDES if not name.startswith(left_out)):
             workers[name] = Worker(name, spec, batch, variables)
             stack.callback(workers[name].close)
             if timing.DEVICE == "cpu":  # Side by side, they would slow each other's first call.
                 workers[name].started.exception()
+        apart = _compare(case, variables)  # On a GPU, while the sides compile.
         for name in list(workers):
             if name != "ours" and (error := workers[name].started.exception()):
                 print(f"\n{name} failed: {type(error).__name__}: {str(error)[:200]}")
