@@ -42,6 +42,47 @@ def test_float32_steps_match_the_cpus(routing, data_path, tmp_path, cli):
     assert_close(weights(tmp_path / "there"), weights(tmp_path / "here"), 0.02)
 
 
+def _examples(path, shape, target):
+    x = np.random.default_rng(0).integers(0, 256, (24, *shape), np.uint8)
+    y = {"class": np.arange(24) % 3, "number": np.linspace(0, 1, 24), "mask": x[..., 0] // 160}
+    np.savez(path, x_train=x, y_train=y[target])
+    return path
+
+
+@pytest.mark.parametrize(
+    "config, shape, target, changes",
+    [
+        ("starcaps_cifar10:no_router", (32, 32, 3), "class", {}),
+        ("custom", (64, 2), "number", {"data.target": "number", "data.axes": "NLC"}),
+        ("segment", (16, 16, 1), "mask", {"model.network_options.widths": "(4,8,16)"}),
+        ("segment", (8, 8, 8, 1), "mask", {"model.network_options.widths": "(4,8,16)"}),
+        ("pretrain", (16, 16, 3), "class", {"model.depths": "1,1"}),
+    ],
+)
+def test_other_networks_and_targets_match_the_cpus(config, shape, target, changes, tmp_path, cli):
+    changes = changes | {
+        "data.path": _examples(tmp_path / "data.npz", shape, target),
+        "optimizer.name": "sgd",  # Adam and Muon would magnify the rounding of small gradients.
+        "optimizer.learning_rate": 0.01,
+        "train.batch_size": 8,
+        "train.dtype": "float32",
+        "train.evaluate_test": False,
+        "train.stop_after_steps": 2,
+    }
+    flags = [f"--config={config}", *(f"--config.{k}={v}" for k, v in changes.items())]
+    accelerated(*flags, f"--workdir={tmp_path / 'there'}", **_EXACT)
+    assert cli(*flags, f"--workdir={tmp_path / 'here'}")[0] == 0
+    assert_close(weights(tmp_path / "there"), weights(tmp_path / "here"), 0.02)
+
+
+def test_concurrent_graphs_change_no_result(data_path, tmp_path):
+    for graphs in (False, True):
+        changes = {"train.concurrent_graphs": graphs, "train.dtype": "float32"}
+        flags = train_flags(data_path, tmp_path / str(graphs), changes)
+        accelerated(*flags, XLA_FLAGS="--xla_gpu_deterministic_ops=true", **_EXACT)
+    assert_close(weights(tmp_path / "True"), weights(tmp_path / "False"), 0.02)
+
+
 @pytest.mark.parametrize(
     "changes",
     [
